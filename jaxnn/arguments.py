@@ -1,0 +1,67 @@
+"""Checks of single arguments, with messages that name the argument and what it may be."""
+
+import math
+from collections.abc import Mapping
+from numbers import Integral, Real
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+T = TypeVar("T")
+
+
+def by_name(kind: str, name: Any, choices: Mapping[str, T]) -> T:
+    """Look `name` up, or list the valid names."""
+    if isinstance(name, str) and name in choices:
+        return choices[name]
+    raise ValueError(f"Unknown {kind} {name!r}. Choose one of: {', '.join(choices)}.")
+
+
+def positive_integer(name: str, value: Any) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
+        raise ValueError(f"{name} must be a positive integer, not {value!r}.")
+    return int(value)
+
+
+def number(name: str, value: Any, *, zero: bool = False, below: float = math.inf) -> float:
+    """Return `value` as a float above 0 (or equal to it, if `zero`) and under `below`."""
+    if isinstance(value, np.ndarray | jax.Array) and value.ndim == 0:
+        value = value.item()
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    if is_number and (0 < value < below or (zero and value == 0)):
+        return float(value)
+    lower = "at least 0" if zero else "above 0"
+    upper = "finite" if below == math.inf else f"below {below:g}"
+    raise ValueError(f"{name} must be a number, {lower} and {upper}, not {value!r}.")
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def random_key(key: Any) -> jax.Array:
+    """Accept a JAX key of either style, or an integer seed."""
+    if isinstance(key, Integral) and not isinstance(key, bool):
+        return jax.random.key(int(key))
+    if isinstance(key, jax.Array | np.ndarray):
+        if jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key) and key.shape == ():
+            return key  # type: ignore[return-value]
+        if key.dtype == np.uint32 and key.shape == (2,):
+            return jax.random.wrap_key_data(key)  # type: ignore[arg-type]
+    raise ValueError(f"key must be one jax.random.key(seed) or an integer seed, not {key!r}.")
+
+
+def float_dtype(dtype: Any) -> np.dtype:
+    """Return the dtype to compute in. JAX would quietly turn float64 into float32; we refuse."""
+    dtype = np.dtype(dtype)
+    if dtype not in (np.float32, np.float64):
+        raise ValueError(f"Parameters must be float32 or float64, not {dtype}.")
+    if jax.dtypes.canonicalize_dtype(dtype) != dtype:
+        raise ValueError(
+            "float64 needs JAX's x64 mode, which is off. Call "
+            'jax.config.update("jax_enable_x64", True) first, or use float32.'
+        )
+    return dtype

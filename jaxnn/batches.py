@@ -1,0 +1,88 @@
+"""A batch of rows, checked against the network that will read it."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxnn.arrays import as_array
+from jaxnn.network import MLP
+from jaxnn.parameters import Params, check_network, dtype_of
+from jaxnn.targets import check_targets, shape_targets
+
+
+class Batch(NamedTuple):
+    """Rows of data, in NumPy or JAX arrays.
+
+    `x` is (rows, inputs). `y` is (rows,) for class labels, and otherwise (rows, outputs).
+    `weight` is (rows,), or `None` if all rows count alike.
+    """
+
+    x: Any
+    y: Any
+    weight: Any = None
+
+
+def as_inputs(net: MLP, params: Params, x: Any) -> Any:
+    """Return the `x` given to a pure function as an array: (rows, inputs), or one bare row."""
+    check_network(net)
+    dtype_of(params)  # here, before jax.jit can round float64 parameters
+    x = as_array("x", x)
+    check_width(net, x.shape)
+    return x
+
+
+def as_batch(net: MLP, params: Params, x: Any, y: Any, sample_weight: Any) -> Batch:
+    """Check a pure function's arguments: shapes always, and values unless they are traced."""
+    x, y = as_inputs(net, params, x), as_array("y", y)
+    weight = None if sample_weight is None else as_array("sample_weight", sample_weight)
+    if x.ndim == 1:  # one bare row, as under jax.vmap
+        x, y = x[None], y.reshape(1, -1)
+        weight = None if weight is None else weight.reshape(-1)
+    batch = shape_batch(net, Batch(x, y, weight))
+    if not isinstance(batch.y, jax.core.Tracer):
+        check_targets(np.asarray(batch.y), net.objective.targets, net.sizes[-1])
+    if weight is not None and not isinstance(weight, jax.core.Tracer):
+        check_weights(np.asarray(weight))
+    return batch
+
+
+def check_width(net: MLP, shape: tuple[int, ...]) -> None:
+    inputs = net.sizes[0]
+    if len(shape) in (1, 2) and shape[-1] == inputs:
+        return
+    if len(shape) == 2:
+        raise ValueError(
+            f"x has {shape[1]} columns, but the network has {inputs} inputs. Make the first of "
+            "the sizes equal the number of columns; rows are samples."
+        )
+    raise ValueError(
+        f"x has shape {shape}, but the network needs (rows, {inputs}). "
+        f"Reshape it with x.reshape(-1, {inputs})."
+    )
+
+
+def shape_batch(net: MLP, batch: Batch) -> Batch:
+    """Check that `y` and the weights have an entry for each row of `x`, and shape them."""
+    x, y, weight = batch
+    if len(x) == 0:
+        raise ValueError("x has no rows. Give at least one.")
+    for name, array in (("y", y), ("sample_weight", weight)):
+        if array is not None and array.shape[:1] != x.shape[:1]:
+            has = array.shape[0] if array.ndim else "a single number"
+            raise ValueError(f"x has {len(x)} rows, but {name} has {has}. Give one entry a row.")
+    if weight is not None and weight.ndim > 1:
+        if weight.size != len(x):
+            raise ValueError(f"sample_weight has shape {weight.shape}. Give one number a row.")
+        weight = weight.reshape(-1)
+    return Batch(x, shape_targets(y, net.objective.targets, net.sizes[-1]), weight)
+
+
+def check_weights(weight: np.ndarray, first_row: int = 0) -> None:
+    good = (weight >= 0) & (weight < np.inf)
+    if not good.all():
+        row = int(good.argmin())
+        raise ValueError(
+            f"sample_weight has {weight[row]} in row {first_row + row}. "
+            "Weights must be finite and not negative."
+        )

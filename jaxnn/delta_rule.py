@@ -1,0 +1,106 @@
+"""Backpropagation by the delta rule, with no autodiff. A layer's delta is dL/dz."""
+
+from typing import Any, NamedTuple
+
+import jax
+from jax import Array
+from jaxtyping import Float
+
+from jaxnn.batches import Batch, as_batch
+from jaxnn.forward_pass import (
+    Activity,
+    loss_arguments,
+    run_layers,
+    total_loss,
+    training_key,
+    with_mean_weights,
+)
+from jaxnn.layers import dropout_backward, norm_backward
+from jaxnn.network import MLP
+from jaxnn.parameters import Layer, Params
+
+
+def output_delta(net: MLP, last: Activity, y: Array) -> Float[Array, "rows outputs"]:
+    """The derivative of each row's loss by the last layer's `z`."""
+    slope = net.objective.derivative(*loss_arguments(net, last, y))
+    if slope.shape != last.z.shape:
+        raise ValueError(
+            f"The derivative of the loss {net.objective.name!r} must have the shape of the "
+            f"outputs, {last.z.shape}, not {slope.shape}."
+        )
+    if net.objective.from_logits:  # the activation is part of the loss already
+        return slope
+    return net.plan[-1].activation.backward(last.z, slope)
+
+
+def backward(net: MLP, params: Params, activities: list[Activity], delta: Array) -> Params:
+    """Carry the output delta back through the layers, and return every gradient."""
+    grads: list[Layer] = []
+    grad_a = grad_norm = None
+    for i in reversed(range(len(params.layers))):
+        plan, layer, seen = net.plan[i], params.layers[i], activities[i]
+
+        # A hidden layer's delta: what came from downstream, times the activation's slope.
+        if grad_a is not None:
+            delta = plan.activation.backward(seen.u, dropout_backward(grad_a, seen.mask))
+        if layer.norm is not None and seen.moments is not None:
+            delta, grad_norm = norm_backward(layer.norm, seen.z, seen.moments, delta)
+
+        # A weight's gradient: the activation at its start times the delta at its end.
+        grad_w = seen.a_prev.T @ delta
+        grad_b = None if layer.b is None else delta.sum(0)
+        grads.insert(0, Layer(grad_w, grad_b, grad_norm))
+
+        # dL/da for the layer upstream: the deltas, sent back along the same weights.
+        if i > 0:
+            sent_back = delta @ layer.w.T
+            grad_a = sent_back + grad_a if plan.residual else sent_back
+    return Params(tuple(grads))
+
+
+class Pass(NamedTuple):
+    """The outcome of going forward and back once."""
+
+    value: Float[Array, ""]
+    grads: Params
+    activities: list[Activity]
+
+
+def forward_and_back(net: MLP, params: Params, batch: Batch, key: Array | None) -> Pass:
+    """Differentiate the sum of the rows' losses, each times its weight."""
+    activities = run_layers(net, params, batch.x, key, batch.weight)
+    value = total_loss(net, activities[-1], batch.y, batch.weight)
+    delta = batch.weight[:, None] * output_delta(net, activities[-1], batch.y)
+    return Pass(value, backward(net, params, activities, delta), activities)
+
+
+def backprop(
+    net: MLP,
+    params: Params,
+    x: Any,
+    y: Any,
+    *,
+    sample_weight: Any = None,
+    key: Array | int | None = None,
+) -> tuple[Float[Array, ""], Params]:
+    """Compute the loss and its gradients by the delta rule. The arguments are those of `loss`.
+
+    Returns:
+        The loss, and gradients with the structure and shapes of `params`.
+
+    Examples:
+        >>> import jaxnn
+        >>> net = jaxnn.MLP((1, 1), loss="half_sse")
+        >>> params = jaxnn.from_weights(net, [[[2.0]]])
+        >>> value, grads = jaxnn.backprop(net, params, [[3.0]], [[5.0]])
+        >>> print(value, grads.layers[0].w, grads.layers[0].b)
+        0.5 [[3.]] [1.]
+    """
+    batch = as_batch(net, params, x, y, sample_weight)
+    return _backprop(net, params, batch, training_key(net, key))
+
+
+@jax.jit
+def _backprop(net: MLP, params: Params, batch: Batch, key: Array | None) -> tuple[Array, Params]:
+    value, grads, _ = forward_and_back(net, params, with_mean_weights(params, batch), key)
+    return value, grads

@@ -1,0 +1,92 @@
+"""The gradient found by nudging each weight and watching the loss."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.flatten_util import ravel_pytree
+
+from jaxnn.arguments import by_name, number
+from jaxnn.batches import Batch, as_batch
+from jaxnn.forward_pass import training_key, weighted_loss, with_mean_weights
+from jaxnn.network import MLP
+from jaxnn.parameters import Params, with_running
+
+_NUMBERS_AT_ONCE = 2**21  # bounds the memory of the nudged networks that run side by side
+MAX_WORK = 10**13  # multiplications: weights x weights x rows
+
+
+def finite_differences(
+    net: MLP,
+    params: Params,
+    x: Any,
+    y: Any,
+    *,
+    step: float = 1e-4,
+    method: str = "forward",
+    sample_weight: Any = None,
+    key: Array | int | None = None,
+) -> Params:
+    """Estimate the gradients with one forward pass for each parameter, or two.
+
+    In float32 the difference of two close losses is mostly rounding error, so this evaluates in
+    float64. Under `jax.jit` or another transformation it cannot, and follows the dtype of
+    `params`; in float32, use `method="central"` and a step near 1e-2 there.
+
+    Args:
+        net: The network.
+        params: Its parameters.
+        x: As in `loss`.
+        y: As in `loss`.
+        step: The size `h` of the nudge.
+        method: `"forward"` is `(L(w + h) - L(w)) / h`, with an error in proportion to `h`.
+            `"central"` is `(L(w + h) - L(w - h)) / 2h`, with an error in proportion to `h²`.
+        sample_weight: As in `loss`.
+        key: As in `forward`. Every pass drops the same units.
+
+    Returns:
+        Gradients with the structure, shapes and dtype of `params`.
+    """
+    central = by_name("method", method, {"forward": False, "central": True})
+    if not isinstance(step, jax.core.Tracer):
+        step = number("step", step)
+    batch = as_batch(net, params, x, y, sample_weight)
+    if (work := net.weight_count**2 * len(batch.x)) > MAX_WORK:
+        raise ValueError(
+            f"Nudging {net.weight_count:,} weights on {len(batch.x):,} rows takes {work:.0e} "
+            f"multiplications, and the limit is {MAX_WORK:.0e}. Use fewer rows, or backprop."
+        )
+    arguments = (net, params, batch, training_key(net, key), step)
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(arguments)):
+        return _nudge_each(*arguments, central=central, dtype=params.layers[0].w.dtype)
+    with jax.enable_x64(True), jax.core.eval_context():
+        return _nudge_each(*arguments, central=central, dtype=jnp.float64)
+
+
+@partial(jax.jit, static_argnames=("central", "dtype"))
+def _nudge_each(
+    net: MLP, params: Params, batch: Batch, key: Array | None, h: float, central: bool, dtype: Any
+) -> Params:
+    flat, unflatten = ravel_pytree(jax.tree.map(lambda leaf: leaf.astype(dtype), params))
+    batch = with_mean_weights(unflatten(flat), batch)
+
+    def loss_at(point: Array) -> Array:
+        with jax.default_matmul_precision("highest"):
+            return weighted_loss(net, unflatten(point), batch, key)
+
+    here = loss_at(flat)
+
+    def slope(index: Array) -> Array:
+        nudge = (jnp.arange(flat.size) == index).astype(dtype) * jnp.asarray(h, dtype)
+        if central:
+            return (loss_at(flat + nudge) - loss_at(flat - nudge)) / (2 * h)
+        return (loss_at(flat + nudge) - here) / h
+
+    at_once = max(1, _NUMBERS_AT_ONCE // (flat.size + len(batch.x) * sum(net.sizes)))
+    slopes = lax.map(slope, jnp.arange(flat.size), batch_size=min(at_once, flat.size))
+    grads = jax.tree.map(lambda g, p: g.astype(p.dtype), unflatten(slopes.astype(dtype)), params)
+    # Running statistics move the loss, but they are not learnt.
+    running = [layer.norm and layer.norm.running for layer in grads.layers]
+    return with_running(grads, jax.tree.map(jnp.zeros_like, running))

@@ -1,0 +1,149 @@
+"""The forward pass and the loss. Both are plain JAX, so `jax.grad` can check the delta rule."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float
+
+from jaxnn.arguments import random_key
+from jaxnn.batches import Batch, as_batch, as_inputs
+from jaxnn.layers import Moments, dropout_forward, dropout_mask, norm_forward, shares
+from jaxnn.network import MLP
+from jaxnn.parameters import Params, check_params, dtype_of
+from jaxnn.targets import encode_targets
+
+
+class Activity(NamedTuple):
+    """What one layer computed on the way forward. The backward pass reads it."""
+
+    a_prev: Float[Array, "rows inputs"]
+    z: Float[Array, "rows outputs"]
+    u: Float[Array, "rows outputs"]  # what the activation received: z, unless it is normalised
+    a: Float[Array, "rows outputs"]
+    moments: Moments | None
+    mask: Float[Array, "rows outputs"] | None
+
+
+def run_layers(
+    net: MLP, params: Params, x: Array, key: Array | None = None, weight: Array | None = None
+) -> list[Activity]:
+    """Pass the rows of `x` through every layer: in training mode with a key, else inference."""
+    check_params(net, params)
+    a = x.astype(dtype_of(params))
+    row_seeds = None if key is None else jax.random.bits(key, (len(x),), jnp.uint32)
+    if key is None:
+        weight = None
+    elif weight is None:
+        weight = jnp.ones(len(x), a.dtype)
+
+    activities = []
+    for i, (plan, layer) in enumerate(zip(net.plan, params.layers, strict=True)):
+        a_prev, moments, mask = a, None, None
+        z = a_prev @ layer.w
+        if layer.b is not None:
+            z = z + layer.b[None]
+        u = z
+        if layer.norm is not None:
+            u, moments = norm_forward(layer.norm, z, weight)
+        if plan.dropout and row_seeds is not None:
+            mask = dropout_mask(row_seeds, sum(net.sizes[: i + 1]), u, plan.dropout)
+        a = dropout_forward(plan.activation.function(u), mask)
+        if plan.residual:
+            a = a + a_prev
+        activities.append(Activity(a_prev, z, u, a, moments, mask))
+    return activities
+
+
+def loss_arguments(net: MLP, last: Activity, y: Array) -> tuple[Any, ...]:
+    """What the loss and its derivative receive: outputs (or logits), targets and constants."""
+    objective = net.objective
+    targets = encode_targets(y, objective.targets, last.z, net.label_smoothing)
+    return (last.z if objective.from_logits else last.a, targets, *objective.args)
+
+
+def total_loss(net: MLP, last: Activity, y: Array, weight: Array) -> Float[Array, ""]:
+    """Each row's loss times its weight, summed."""
+    row_losses = net.objective.function(*loss_arguments(net, last, y))
+    if row_losses.shape != weight.shape:
+        raise ValueError(
+            f"The loss {net.objective.name!r} must return one value a row, shape {weight.shape}, "
+            f"not {row_losses.shape}. Sum or average over the last axis only."
+        )
+    return (weight * row_losses).sum()
+
+
+def with_mean_weights(params: Params, batch: Batch) -> Batch:
+    """Scale the rows' weights to sum to 1, so that a weighted sum is the weighted mean."""
+    dtype, rows = dtype_of(params), len(batch.x)
+    if batch.weight is None:
+        return batch._replace(weight=jnp.full(rows, 1 / rows, dtype))
+    weight = jnp.where(batch.weight < 0, jnp.nan, batch.weight.astype(dtype))
+    return batch._replace(weight=shares(weight))
+
+
+def weighted_loss(net: MLP, params: Params, batch: Batch, key: Array | None) -> Float[Array, ""]:
+    last = run_layers(net, params, batch.x, key, batch.weight)[-1]
+    return total_loss(net, last, batch.y, batch.weight)
+
+
+def training_key(net: MLP, key: Array | int | None) -> Array | None:
+    """The key, if there is one and the network has a use for it."""
+    return random_key(key) if key is not None and net.has_training_mode else None
+
+
+def forward(
+    net: MLP, params: Params, x: Any, *, key: Array | int | None = None
+) -> Float[Array, "*rows outputs"]:
+    """Compute the network's outputs, after the output activation: values or probabilities.
+
+    Args:
+        net: The network.
+        params: Its parameters.
+        x: Shaped (rows, inputs), or (inputs,) for one row.
+        key: With a key the network is in training mode: dropout is on, and batch normalisation
+            uses this batch's statistics.
+
+    Returns:
+        Shaped (rows, outputs), or (outputs,) for one row.
+    """
+    return compiled_forward(net, params, as_inputs(net, params, x), training_key(net, key))
+
+
+@jax.jit
+def compiled_forward(net: MLP, params: Params, x: Array, key: Array | None = None) -> Array:
+    outputs = run_layers(net, params, jnp.atleast_2d(x), key)[-1].a
+    return outputs[0] if x.ndim == 1 else outputs
+
+
+def loss(
+    net: MLP,
+    params: Params,
+    x: Any,
+    y: Any,
+    *,
+    sample_weight: Any = None,
+    key: Array | int | None = None,
+) -> Float[Array, ""]:
+    """Compute the network's loss: the mean over rows.
+
+    A target that the loss cannot take, such as a label out of range, raises an error. Under
+    `jax.jit`, where none can be raised, it makes the loss NaN.
+
+    Args:
+        net: The network.
+        params: Its parameters.
+        x: Shaped (rows, inputs), or (inputs,) for one row.
+        y: Shaped (rows, outputs); or (rows,) for class labels, or for a single output.
+        sample_weight: Shaped (rows,). The loss is then the weighted mean, and zero if all the
+            weights are zero.
+        key: As in `forward`.
+    """
+    batch = as_batch(net, params, x, y, sample_weight)
+    return _loss(net, params, batch, training_key(net, key))
+
+
+@jax.jit
+def _loss(net: MLP, params: Params, batch: Batch, key: Array | None) -> Array:
+    return weighted_loss(net, params, with_mean_weights(params, batch), key)

@@ -1,0 +1,209 @@
+"""A network's arrays, and the ways to make them."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.nn.initializers import Initializer
+from jax.typing import DTypeLike
+from jaxtyping import Float
+
+from jaxnn import initializers
+from jaxnn.arguments import float_dtype, random_key
+from jaxnn.arrays import as_array
+from jaxnn.layers import Norm, Running
+from jaxnn.network import MLP, LayerPlan
+
+
+class Layer(NamedTuple):
+    """One layer's parameters, or their gradients: `z = a_prev @ w + b`.
+
+    Attributes:
+        w: Shaped (inputs, outputs).
+        b: Shaped (outputs,). `None` with `bias=False`, and before batch normalisation.
+        norm: The normalisation's parameters, if the layer has one.
+    """
+
+    w: Float[Array, "inputs outputs"]
+    b: Float[Array, " outputs"] | None = None
+    norm: Norm | None = None
+
+
+class Params(NamedTuple):
+    """A network's parameters, or their gradients: a plain pytree.
+
+    Attributes:
+        layers: One `Layer` for each pair of neighbouring sizes, from the input to the output.
+    """
+
+    layers: tuple[Layer, ...]
+
+
+def init(
+    net: MLP,
+    key: Array | int,
+    *,
+    initializer: str | Initializer | None = None,
+    dtype: DTypeLike = np.float32,
+) -> Params:
+    """Draw random weights. Biases start at zero.
+
+    Args:
+        net: The network.
+        key: A JAX random key, or an integer seed.
+        initializer: `"glorot"`, `"he"`, `"lecun"`, `"uniform"` or one of `jax.nn.initializers`.
+            By default each layer takes the one that suits its activation.
+        dtype: float32, or float64 in JAX's x64 mode. All computation follows it.
+
+    Examples:
+        >>> import jax, jaxnn
+        >>> params = jaxnn.init(jaxnn.MLP((2, 3, 1)), jax.random.key(0))
+        >>> [leaf.shape for leaf in jax.tree.leaves(params)]
+        [(2, 3), (3,), (3, 1), (1,)]
+    """
+    check_network(net)
+    dtype = float_dtype(dtype)
+    keys = jax.random.split(random_key(key), len(net.plan))
+    # Residual layers add up. Starting each one small keeps the sum the same size at any depth.
+    residual_scale = 1 / max(1, sum(plan.residual for plan in net.plan))
+    layers = []
+    for plan, layer_key in zip(net.plan, keys, strict=True):
+        draw = initializers.get(plan.activation.initializer if initializer is None else initializer)
+        w = _draw(draw, layer_key, (plan.inputs, plan.outputs), dtype)
+        layer = blank_layer(net, plan, dtype)._replace(w=w)
+        if plan.residual and layer.norm is None:
+            layer = layer._replace(w=w * residual_scale)
+        layers.append(layer)
+    return jax.device_put(Params(tuple(layers)))
+
+
+# Compiled for each shape, not each network, so that equal layers share the work.
+_draw = jax.jit(lambda draw, key, shape, dtype: draw(key, shape, dtype), static_argnums=(0, 2, 3))
+
+
+def from_weights(
+    net: MLP,
+    weights: Sequence[Any],
+    biases: Sequence[Any] | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+) -> Params:
+    """Build parameters from your own numbers.
+
+    Args:
+        net: The network.
+        weights: One matrix for each layer, shaped (inputs, outputs).
+        biases: One vector for each layer, and `None` for a layer that has no bias.
+            If left out, the biases are zero.
+        dtype: By default float64 if the weights are float64 (or lists) and JAX's x64 mode is
+            on, and otherwise float32.
+
+    Examples:
+        >>> import jaxnn
+        >>> net = jaxnn.MLP((2, 1))
+        >>> params = jaxnn.from_weights(net, [[[2.0], [3.0]]], [[1.0]])
+        >>> print(jaxnn.forward(net, params, [[1.0, 1.0]]))
+        [[6.]]
+    """
+    check_network(net)
+    for name, given in (("weights", weights), ("biases", biases)):
+        if given is not None and len(given) != len(net.plan):
+            raise ValueError(
+                f"{name} has {len(given)} entries, but the sizes {net.sizes} need "
+                f"{len(net.plan)}: one for each layer."
+            )
+    matrices = [as_array(f"weights[{i}]", w) for i, w in enumerate(weights)]
+    if dtype is None:
+        dtype = jax.dtypes.canonicalize_dtype(
+            np.result_type(np.float32, *(w.dtype for w in matrices))
+        )
+    dtype = float_dtype(dtype)
+    layers = []
+    for i, (plan, w) in enumerate(zip(net.plan, matrices, strict=True)):
+        layer = blank_layer(net, plan, dtype)._replace(w=w.astype(dtype))
+        if biases is not None and biases[i] is not None:
+            layer = layer._replace(b=as_array(f"biases[{i}]", biases[i]).astype(dtype))
+        layers.append(layer)
+    params = Params(tuple(layers))
+    check_params(net, params)
+    return jax.device_put(params)
+
+
+def decay_mask(params: Params) -> Params:
+    """Mark the weights True, and biases, gains and statistics False.
+
+    Examples:
+        >>> import jaxnn, optax
+        >>> optimizer = optax.adamw(1e-3, weight_decay=0.05, mask=jaxnn.decay_mask)
+    """
+    spared = jax.tree.map(lambda _: False, params)
+    return Params(tuple(layer._replace(w=True) for layer in spared.layers))
+
+
+def blank_layer(net: MLP, plan: LayerPlan, dtype: DTypeLike) -> Layer:
+    """A layer with everything at its starting value, and zeros (taking no memory) for `w`."""
+
+    def full(value: float, *shape: int) -> Any:
+        return np.broadcast_to(np.array(value, dtype), shape)
+
+    units = plan.outputs
+    running = Running(full(0, units), full(1, units), full(0)) if plan.norm == "batch" else None
+    norm = Norm(full(1, units), full(0, units) if net.bias else None, running)
+    return Layer(
+        full(0, plan.inputs, units),
+        full(0, units) if plan.bias else None,
+        norm if plan.norm else None,
+    )
+
+
+def blank_params(net: MLP, dtype: DTypeLike = np.float32) -> Params:
+    """The structure and shapes that the network's parameters must have."""
+    return Params(tuple(blank_layer(net, plan, dtype) for plan in net.plan))
+
+
+def with_running(params: Params, running: Sequence[Running | None]) -> Params:
+    """Replace batch normalisation's running statistics, given for each layer."""
+    return Params(
+        tuple(
+            layer._replace(norm=layer.norm and layer.norm._replace(running=new))
+            for layer, new in zip(params.layers, running, strict=True)
+        )
+    )
+
+
+def named_leaves(tree: Any) -> dict[str, Any]:
+    """Each array of a pytree under its path, such as `layers.0.w`."""
+    leaves = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
+
+
+def check_network(net: MLP) -> None:
+    if not isinstance(net, MLP):
+        raise TypeError(f"net must be a jaxnn.MLP, not {type(net).__name__}.")
+
+
+def dtype_of(params: Params) -> np.dtype:
+    """The dtype that computation follows."""
+    if not isinstance(params, Params):
+        raise TypeError(
+            "params must come from jaxnn.init, jaxnn.from_weights or fit(...).params, "
+            f"not be a {type(params).__name__}."
+        )
+    return float_dtype(params.layers[0].w.dtype)
+
+
+def check_params(net: MLP, params: Params) -> None:
+    """Raise an error that names the first array that does not fit the network."""
+    dtype_of(params)
+    given, needed = named_leaves(params), named_leaves(blank_params(net))
+    for name in needed | given:
+        has = f"has shape {given[name].shape}" if name in given else "is missing"
+        needs = f"shape {needed[name].shape}" if name in needed else "no such array"
+        if name not in given or name not in needed or given[name].shape != needed[name].shape:
+            raise ValueError(
+                f"params do not fit the network with sizes {net.sizes}: {name} {has}, but the "
+                f"network needs {needs}. Weights are shaped (inputs, outputs)."
+            )
