@@ -1,0 +1,178 @@
+"""Saving and loading: one safetensors file, with the network's description in its metadata."""
+
+import json
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import fields
+from typing import Any
+
+import jax
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from jaxnn import losses
+from jaxnn.activations import Activation
+from jaxnn.files import PathLike, write_atomically
+from jaxnn.losses import Loss
+from jaxnn.network import MLP
+from jaxnn.parameters import (
+    Params,
+    blank_params,
+    check_network,
+    check_params,
+    dtype_of,
+    named_leaves,
+)
+
+FORMAT_VERSION = 1
+_LOSS_MAKERS = {"huber": losses.huber, "quantile": losses.quantile}
+
+
+def save(path: PathLike, net: MLP, params: Params) -> None:
+    """Write the network and its parameters to one file. If that fails, the old file is kept.
+
+    Your own activations and losses are saved by name only; give them to `load` again.
+    """
+    write_model(path, net, params, {}, {})
+
+
+def load(path: PathLike, *, custom: Iterable[Activation | Loss] = ()) -> tuple[MLP, Params]:
+    """Read a saved model, or the model in a checkpoint. No code from the file is run.
+
+    Args:
+        path: The file.
+        custom: Your own activations and losses that the network uses, matched by name.
+
+    Returns:
+        The network, and its parameters on the default device.
+    """
+    custom = [custom] if isinstance(custom, Activation | Loss) else list(custom)
+    if not all(isinstance(item, Activation | Loss) for item in custom):
+        raise TypeError("custom must be a list of jaxnn.Activation and jaxnn.Loss objects.")
+    metadata, tensors = read_file(path, only="layers.")
+    try:
+        description = json.loads(metadata["network"])
+        net = MLP(**{name: _revive(value, custom) for name, value in description.items()})
+        structure = blank_params(net)
+        params = jax.tree.unflatten(
+            jax.tree.structure(structure), [tensors.pop(name) for name in named_leaves(structure)]
+        )
+    except _NotSupplied:
+        raise
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise damaged(path, repr(error)) from error
+    dtype_of(params)  # float64 outside x64 mode is no fault of the file's
+    try:
+        check_params(net, params)
+    except ValueError as error:
+        raise damaged(path, str(error)) from error
+    if tensors:
+        raise damaged(path, f"its network has no place for {', '.join(tensors)}")
+    return net, jax.device_put(params)
+
+
+def write_model(
+    path: PathLike,
+    net: MLP,
+    params: Params,
+    extra_tensors: Mapping[str, Any],
+    extra_metadata: Mapping[str, str],
+) -> None:
+    check_network(net)
+    check_params(net, params)
+    tensors = {**named_leaves(params), **extra_tensors}
+    metadata = {
+        "format": "jaxnn",
+        "format_version": str(FORMAT_VERSION),
+        "network": json.dumps(describe(net)),
+        **extra_metadata,
+    }
+    # safetensors copies an array's memory as it lies, so a transposed view must be put in order.
+    in_order = {name: np.asarray(array, order="C") for name, array in tensors.items()}
+    write_atomically(path, safetensors.numpy.save(in_order, metadata))
+
+
+def read_file(path: PathLike, only: str = "") -> tuple[dict[str, str], dict[str, np.ndarray]]:
+    """Return a jaxnn file's metadata, and the tensors whose names start with `only`."""
+    with open(path, "rb") as raw:
+        start = raw.read(32)
+    try:
+        with safetensors.safe_open(path, framework="numpy") as file:
+            metadata = file.metadata() or {}
+            _check_format(path, metadata)
+            names = [name for name in file.keys() if name.startswith(only)]  # noqa: SIM118
+            return metadata, {name: file.get_tensor(name) for name in names}
+    except safetensors.SafetensorError as error:
+        # Ours begin with the header's length in 8 bytes, the last four zero, then the metadata.
+        if b'\0\0\0\0{"__metadata__"'.startswith(start[4:23]):
+            raise ValueError(
+                f"{os.fspath(path)} is truncated or damaged ({error}). Copy or save it again."
+            ) from error
+        raise ValueError(
+            f"{os.fspath(path)} is not a jaxnn file: it is not in the safetensors format."
+        ) from error
+
+
+def damaged(path: PathLike, reason: str) -> ValueError:
+    return ValueError(f"{os.fspath(path)} is damaged: {reason}")
+
+
+def _check_format(path: PathLike, metadata: dict[str, str]) -> None:
+    if metadata.get("format") != "jaxnn":
+        raise ValueError(
+            f"{os.fspath(path)} is not a jaxnn file: another program wrote these tensors. "
+            "Read them with safetensors and pass them to jaxnn.from_weights."
+        )
+    version = metadata.get("format_version", "")
+    if not version.isdecimal():
+        raise damaged(path, f"its format version is {version!r}")
+    if int(version) > FORMAT_VERSION:
+        raise ValueError(
+            f"{os.fspath(path)} was saved by a newer jaxnn: it has format version {version}, and "
+            f"this release reads up to {FORMAT_VERSION}. Upgrade jaxnn."
+        )
+
+
+def describe(net: MLP) -> dict[str, Any]:
+    """The network's settings as JSON values."""
+    own: dict[tuple[type, str], Any] = {}
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return [plain(item) for item in value]
+        if not isinstance(value, Activation | Loss):
+            return value
+        if isinstance(value, Loss) and value.name in _LOSS_MAKERS:
+            if value.function is _LOSS_MAKERS[value.name]().function:
+                return {"loss": value.name, "args": list(value.args)}
+        if own.setdefault((type(value), value.name), value) != value:
+            raise ValueError(f"Two different activations are named {value.name!r}. Rename one.")
+        return {"custom": _kind(value), "name": value.name}
+
+    return {field.name: plain(getattr(net, field.name)) for field in fields(net)}
+
+
+class _NotSupplied(ValueError):
+    """The file names a user's own function, and the caller did not give it."""
+
+
+def _kind(value: Activation | Loss) -> str:
+    return "Loss" if isinstance(value, Loss) else "Activation"
+
+
+def _revive(value: Any, custom: list[Activation | Loss]) -> Any:
+    if isinstance(value, list):
+        return [_revive(item, custom) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "loss" in value:
+        return _LOSS_MAKERS[value["loss"]](*value["args"])
+    kind, name = value["custom"], value["name"]
+    for item in custom:
+        if (_kind(item), item.name) == (kind, name):
+            return item
+    raise _NotSupplied(
+        f"This network uses a custom {kind.lower()} named {name!r}, and files hold no code. "
+        f"Supply it: jaxnn.load(path, custom=[jaxnn.{kind}({name!r}, function, derivative)])."
+    )

@@ -1,0 +1,1 @@
+"""Everything with effects: reading data, running epochs, showing progress, checkpoints."""

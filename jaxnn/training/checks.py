@@ -1,0 +1,65 @@
+"""Checks of the data given to `fit` and `predict`, made on the host before anything compiles."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from jaxnn.arrays import as_numbers, place
+from jaxnn.batches import Batch, check_weights, check_width, shape_batch
+from jaxnn.network import MLP
+from jaxnn.targets import check_targets
+
+_NUMBERS_A_BLOCK = 2**18  # small enough to stay in the cache, and to bound temporary arrays
+
+
+def as_rows(net: MLP, x: Any) -> np.ndarray:
+    """Return `x` shaped (rows, inputs). A flat `x` is a column, if the network has one input."""
+    x = as_numbers("x", x)
+    if x.shape[:1] == (0,):
+        raise ValueError("x has no rows. Give at least one.")
+    if x.ndim == 1 and net.sizes[0] == 1:
+        x = x[:, None]
+    check_width(net, x.shape)
+    return x
+
+
+def as_host_batch(net: MLP, x: Any, y: Any, sample_weight: Any = None) -> Batch:
+    """Check shapes. The arrays keep their dtypes, and memory-mapped ones stay on disk."""
+    weight = None if sample_weight is None else as_numbers("sample_weight", sample_weight)
+    return shape_batch(net, Batch(np.atleast_2d(as_rows(net, x)), as_numbers("y", y), weight))
+
+
+def blocks(rows: int, width: int) -> Iterator[slice]:
+    size = max(1, _NUMBERS_A_BLOCK // width)
+    return (slice(start, start + size) for start in range(0, rows, size))
+
+
+def check_values(
+    net: MLP, batch: Batch, dtype: np.dtype, columns: list[Any] | None = None, first_row: int = 0
+) -> None:
+    check_finite("x", batch.x, dtype, columns, first_row)
+    check_finite("y", batch.y, dtype, None, first_row)
+    check_targets(batch.y, net.objective.targets, net.sizes[-1], first_row)
+    if batch.weight is not None:
+        check_weights(batch.weight, first_row)
+
+
+def check_finite(
+    name: str, array: np.ndarray, dtype: np.dtype, columns: list[Any] | None, first_row: int
+) -> None:
+    if array.dtype.kind != "f":
+        return
+    good = np.isfinite(array) if array.itemsize <= dtype.itemsize else _fits(array, dtype)
+    if good.all():
+        return
+    index = tuple(np.argwhere(~good)[0])
+    where, value = place(index, columns, first_row), array[index]
+    if np.isfinite(value):
+        raise ValueError(f"{name} has {value} in {where}, too large for {dtype}. Rescale it.")
+    what = "NaN (a missing value)" if np.isnan(value) else "infinity"
+    raise ValueError(f"{name} has {what} in {where}. Fill in such values, or drop their rows.")
+
+
+def _fits(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    return np.abs(array) <= np.finfo(dtype).max  # false for NaN too

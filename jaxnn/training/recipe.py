@@ -1,0 +1,93 @@
+"""How `fit` trains when it is not told: the optimiser, its schedule, and the sizes."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from jaxnn.network import MLP
+from jaxnn.parameters import Layer, Params, decay_mask
+
+WARM_UP = 0.25  # the share of the steps over which the rate rises
+
+
+def default_batch_size(rows: int) -> int:
+    """A power of two near the square root of the rows, and more often below it."""
+    return min(1024, max(min(rows, 2), 2 ** int(math.log2(rows) / 2 + 0.2)))
+
+
+def default_epochs(steps_an_epoch: int) -> int:
+    return max(20, math.ceil(3000 / steps_an_epoch))
+
+
+def default_learning_rate(net: MLP, steps: int) -> float:
+    """Adam moves each weight by about the rate, and the moves add up across and along layers."""
+    hidden = net.plan[:-1]
+    rate = 0.25 / math.sqrt(max(net.sizes[:-1])) / max(1, len(hidden))
+    if hidden and all(layer.activation.name in ("sigmoid", "tanh") for layer in hidden):
+        rate *= 2  # these units are flatter, and no step can switch them off for good
+    return rate * min(3, (3000 / steps) ** 0.25)  # a short run has to hurry
+
+
+def default_weight_decay(net: MLP, rows: int) -> float:
+    """The fewer rows there are for each input, the easier it is to learn their noise."""
+    return min(1.0, 12 * net.sizes[0] / (rows + 500))
+
+
+class Recipe(NamedTuple):
+    """AdamW with a linear rise and fall. Its numbers are traced, so new ones compile nothing."""
+
+    learning_rate: Any
+    weight_decay: Any
+    steps: Any
+    output_scale: Any
+
+    def optimizer(self, net: MLP) -> optax.GradientTransformation:
+        # Adam's epsilon and its squares assume gradients of a modest size, whatever y's units.
+        slope = self._typical_slope(net)
+        return optax.chain(
+            _multiply(hidden=1 / (slope * self.output_scale).max(), last=1 / slope),
+            optax.scale_by_adam(b1=0.85, b2=0.995),
+            _multiply(hidden=1, last=self.output_scale),
+            optax.add_decayed_weights(self.weight_decay, decay_mask),
+            optax.scale_by_learning_rate(self._rate),
+        )
+
+    def _rate(self, step: Array) -> Array:
+        rise = (step + 1) / (WARM_UP * self.steps)
+        fall = (self.steps - step) / ((1 - WARM_UP) * self.steps)
+        return self.learning_rate * jnp.clip(jnp.minimum(rise, fall), 0, 1)
+
+    def _typical_slope(self, net: MLP) -> Array:
+        """The loss's derivative where each output is off by its targets' spread."""
+        objective, error = net.objective, self.output_scale[None]
+        if objective.from_logits or objective.targets != "values":
+            return jnp.ones_like(self.output_scale)
+        slope = abs(objective.derivative(error, jnp.zeros_like(error), *objective.args))[0]
+        return jnp.where((slope > 0) & jnp.isfinite(slope), slope, 1)
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class GivenOptimizer:
+    """A user's optimiser, in the place of a recipe."""
+
+    given: optax.GradientTransformation
+
+    def optimizer(self, net: MLP) -> optax.GradientTransformation:
+        return self.given
+
+
+def _multiply(hidden: Any, last: Array) -> optax.GradientTransformation:
+    """Multiply the hidden layers' updates by one number, and the last layer's by one an output."""
+
+    def multiply(updates: Params, _: Params | None) -> Params:
+        *earlier, final = updates.layers
+        final = Layer(final.w * last[None], None if final.b is None else final.b * last)
+        return Params((*jax.tree.map(lambda update: update * hidden, earlier), final))
+
+    return optax.stateless(multiply)
