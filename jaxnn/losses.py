@@ -146,8 +146,7 @@ def _cross_entropy(z: Array, y: Array) -> Array:
 
 
 def _cross_entropy_delta(z: Array, y: Array) -> Array:
-    # Prediction minus target. The sum is 1, unless the targets were rounded.
-    return jax.nn.softmax(z) * y.sum(-1, keepdims=True) - y
+    return jax.nn.softmax(z) - y
 
 
 cross_entropy = Loss(

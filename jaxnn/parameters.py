@@ -1,6 +1,7 @@
 """A network's arrays, and the ways to make them."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -66,13 +67,13 @@ def init(
     """
     check_network(net)
     dtype = float_dtype(dtype)
-    keys = jax.random.split(random_key(key), len(net.plan))
+    key = random_key(key)
     # Residual layers add up. Starting each one small keeps the sum the same size at any depth.
     residual_scale = 1 / max(1, sum(plan.residual for plan in net.plan))
     layers = []
-    for plan, layer_key in zip(net.plan, keys, strict=True):
+    for index, plan in enumerate(net.plan):
         draw = initializers.get(plan.activation.initializer if initializer is None else initializer)
-        w = _draw(draw, layer_key, (plan.inputs, plan.outputs), dtype)
+        w = _draw(draw, key, index, (plan.inputs, plan.outputs), dtype)
         layer = blank_layer(net, plan, dtype)._replace(w=w)
         if plan.residual and layer.norm is None:
             layer = layer._replace(w=w * residual_scale)
@@ -80,8 +81,10 @@ def init(
     return jax.device_put(Params(tuple(layers)))
 
 
-# Compiled for each shape, not each network, so that equal layers share the work.
-_draw = jax.jit(lambda draw, key, shape, dtype: draw(key, shape, dtype), static_argnums=(0, 2, 3))
+@partial(jax.jit, static_argnames=("draw", "shape", "dtype"))
+def _draw(draw: Initializer, key: Array, index: int, shape: tuple[int, int], dtype: Any) -> Array:
+    # Compiled for each shape, not each network, so that equal layers share the work.
+    return draw(jax.random.fold_in(key, index), shape, dtype)
 
 
 def from_weights(

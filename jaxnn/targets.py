@@ -27,6 +27,15 @@ KINDS = {
 _SUM_TOLERANCE = 0.02  # lets through probabilities rounded to two places, such as 3 x 0.33
 
 
+def _is_label(y: Any, classes: int) -> Any:
+    in_range = (y >= 0) & (y < classes)
+    return in_range & (y == y.round()) if y.dtype.kind == "f" else in_range
+
+
+def _sums_to_one(y: Any) -> Any:
+    return abs(y.sum(1) - 1.0) <= _SUM_TOLERANCE
+
+
 def shape_targets(y: Any, kind: str, outputs: int) -> Any:
     """Return `y` as class labels shaped (rows,), or else shaped (rows, outputs)."""
     one_a_row = y.ndim == 1 or (y.ndim == 2 and y.shape[1] == 1)
@@ -50,10 +59,7 @@ def shape_targets(y: Any, kind: str, outputs: int) -> Any:
 def check_targets(y: np.ndarray, kind: str, outputs: int, first_row: int = 0) -> None:
     """Raise an error that names the first target that the loss cannot take."""
     if y.ndim == 1:
-        good = (y >= 0) & (y < outputs)
-        if y.dtype.kind == "f":
-            good &= y == np.floor(y)
-        if not good.all():
+        if not (good := _is_label(y, outputs)).all():
             row = int(good.argmin())
             raise ValueError(
                 f"y has the label {y[row]} in row {first_row + row}, but the labels for {outputs} "
@@ -68,8 +74,8 @@ def check_targets(y: np.ndarray, kind: str, outputs: int, first_row: int = 0) ->
             f"y has {y[row, column]} in row {first_row + row}, column {column}, but for this loss "
             f"{rule.demand}. Recode y, or choose another loss."
         )
-    if kind == "classes" and (off := abs(y.sum(1) - 1.0) > _SUM_TOLERANCE).any():
-        row = int(off.argmax())
+    if kind == "classes" and not (good := _sums_to_one(y)).all():
+        row = int(good.argmin())
         raise ValueError(
             f"Row {first_row + row} of y sums to {y[row].sum():g}, but class probabilities must sum "
             "to 1. If a row can be in several classes or none, use loss='binary_cross_entropy'."
@@ -83,13 +89,15 @@ def encode_targets(y: Array, kind: str, like: Array, smoothing: float) -> Array:
     """
     outputs = like.shape[-1]
     if y.ndim == 1:
-        labels = y if jnp.issubdtype(y.dtype, jnp.floating) else y.astype(int)
-        hot = labels[:, None] == jnp.arange(outputs)[None, :]
-        y = jnp.where(hot.any(-1, keepdims=True), hot.astype(like.dtype), jnp.nan)
+        labels = y.astype(like.dtype if jnp.issubdtype(y.dtype, jnp.floating) else int)[:, None]
+        one_hot = (labels == jnp.arange(outputs)[None]).astype(like.dtype)
+        y = jnp.where(_is_label(labels, outputs), one_hot, jnp.nan)
     else:
         y = y.astype(like.dtype)
         if (rule := KINDS[kind]) is not None:
             y = jnp.where(rule.holds(y), y, jnp.nan)
+        if kind == "classes":  # undo any rounding: the delta relies on a sum of exactly 1
+            y = jnp.where(_sums_to_one(y)[:, None], y / y.sum(1, keepdims=True), jnp.nan)
     if smoothing:
         y = (1 - smoothing) * y + smoothing / (outputs if kind == "classes" else 2)
     return y

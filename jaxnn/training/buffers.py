@@ -17,15 +17,15 @@ def capacity(rows: int) -> int:
     return -(-rows // step) * step
 
 
-def zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+def empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + _ALIGNMENT, np.uint8)
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
     start = -memory.ctypes.data % _ALIGNMENT
     return memory[start : start + size].view(dtype).reshape(shape)
 
 
 def padded(array: np.ndarray, rows: int, dtype: DTypeLike) -> np.ndarray:
     """A copy in `dtype`, with rows of zeros added up to `rows`."""
-    copy = zeros((rows, *array.shape[1:]), dtype)
-    copy[: len(array)] = array
+    copy = empty((rows, *array.shape[1:]), dtype)
+    copy[: len(array)], copy[len(array) :] = array, 0
     return copy

@@ -110,10 +110,10 @@ def _identify(run: Run, start: Progress) -> dict[str, Any]:
     settings = {
         "the number of rows in the data": run.survey.rows,
         "dtype": run.layout.dtype.name,
-        "key": np.asarray(jax.random.key_data(run.key)).tolist(),
+        "key": list(run.schedule.key),
         "batch_size": run.layout.batch_size,
-        "epochs": run.epochs,
-        "shuffle": run.shuffle,
+        "epochs": run.schedule.epochs,
+        "shuffle": run.schedule.shuffle,
         "patience": run.patience,
         "optimizer": "the default" if isinstance(recipe, Recipe) else "your own",
     }

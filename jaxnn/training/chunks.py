@@ -6,10 +6,12 @@ from collections.abc import Generator, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jaxnn.batches import Batch
-from jaxnn.training.buffers import capacity, zeros
+from jaxnn.training.buffers import capacity, empty
 
 
 class Layout(NamedTuple):
@@ -21,13 +23,35 @@ class Layout(NamedTuple):
     labels: bool  # whether y holds class labels
     mean_weight: float | None  # None if the rows have no weights
 
+    @property
+    def steps(self) -> int:
+        return -(-self.rows // self.batch_size)
+
+
+class Schedule(NamedTuple):
+    """The number of epochs, and their randomness.
+
+    It depends on the key and the place in the run alone, so a resumed run repeats it.
+    """
+
+    epochs: int = 1
+    shuffle: bool = False
+    key: tuple[int, ...] = ()
+
+    def shuffler(self, epoch: int) -> np.random.Generator | None:
+        return np.random.default_rng([*self.key, epoch]) if self.shuffle else None
+
+    def dropout_seed(self, epoch: int, chunk: int) -> np.ndarray:
+        return np.random.SeedSequence([*self.key, epoch], spawn_key=[chunk]).generate_state(2)
+
 
 class Chunk(NamedTuple):
-    """Step `k` reads the rows `order[k]`, for `k` below `steps`. An index of -1 is padding."""
+    """Step `k` reads the rows `order[k, :sizes[k]]`, for each `k` in `steps`. The rest is padding."""
 
     data: Batch
     order: Any
-    steps: int
+    sizes: Any
+    steps: range
 
 
 def pack(batches: Iterable[Batch], layout: Layout) -> Batch:
@@ -35,9 +59,9 @@ def pack(batches: Iterable[Batch], layout: Layout) -> Batch:
     room, start, packed = capacity(layout.rows), 0, None
     for x, y, weight in batches:
         packed = packed or Batch(
-            zeros((room, *x.shape[1:]), layout.dtype),
-            zeros((room, *y.shape[1:]), np.int32 if layout.labels else layout.dtype),
-            None if layout.mean_weight is None else zeros((room,), layout.dtype),
+            empty((room, *x.shape[1:]), layout.dtype),
+            empty((room, *y.shape[1:]), np.int32 if layout.labels else layout.dtype),
+            None if layout.mean_weight is None else empty((room,), layout.dtype),
         )
         rows = slice(start, start := start + len(x))
         packed.x[rows], packed.y[rows] = x, y
@@ -45,15 +69,48 @@ def pack(batches: Iterable[Batch], layout: Layout) -> Batch:
             # Against the whole data set's mean, so that weights count even in a batch of one.
             packed.weight[rows] = (1 if weight is None else weight) / np.float64(layout.mean_weight)
     assert packed is not None
+    for array in jax.tree.leaves(packed):
+        array[start:] = 0
     return packed
 
 
-def order_of(rows: int, layout: Layout, rng: np.random.Generator | None) -> tuple[np.ndarray, int]:
-    """Deal `rows` rows into batches, each row once. Returns the order and the number of steps."""
-    size = layout.batch_size
-    order = np.full((-(-capacity(layout.rows) // size), size), -1, np.int32)
-    order.reshape(-1)[:rows] = np.arange(rows) if rng is None else rng.permutation(rows)
-    return order, -(-rows // size)
+def deal(
+    data: Batch, layout: Layout, rng: np.random.Generator | None, epochs: int = 1, room: int = 1
+) -> Chunk:
+    """Deal each row into a batch once an epoch, in a chunk with room for `room` epochs."""
+    rows, size, steps = layout.rows, layout.batch_size, layout.steps
+    order = np.zeros((room * -(-len(data.x) // size), size), np.int32)
+    for epoch in order[: epochs * steps].reshape(epochs, -1):
+        epoch[:rows] = np.arange(rows) if rng is None else rng.permutation(rows)
+    sizes = np.full(len(order), size, layout.dtype)
+    sizes[steps - 1 :: steps] = rows - (steps - 1) * size
+    return Chunk(data, order, sizes, range(epochs * steps))
+
+
+def stack(batches: list[Batch], room: int, layout: Layout) -> Chunk:
+    """Make each batch one step, in a chunk with room for `room` steps."""
+    width = max(layout.batch_size, *(len(batch.x) for batch in batches))
+    order, sizes = np.zeros((room, width), np.int32), np.zeros(room, layout.dtype)
+    start = 0
+    for k, batch in enumerate(batches):
+        sizes[k] = size = len(batch.x)
+        order[k, :size] = np.arange(start, start := start + size)
+    return Chunk(
+        pack(batches, layout._replace(rows=room * width)), order, sizes, range(len(batches))
+    )
+
+
+def take(array: Array, index: Array | int) -> Array:
+    """`array[index]`, for an index that is known to be in range."""
+    return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def read_step(data: Batch, order: Array, sizes: Array, k: Array | int) -> tuple[Batch, Array]:
+    """In compiled code, gather step `k`'s batch and its size. Padding has a weight of zero."""
+    rows, size = take(order, k), take(sizes, k)
+    x, y, weight = jax.tree.map(lambda array: take(array, rows), data)
+    real = (jnp.arange(len(rows)) < size).astype(x.dtype)
+    return Batch(x, y, real if weight is None else real * weight), size
 
 
 def prefetch(chunks: Iterator[Chunk]) -> Generator[Chunk, None, None]:

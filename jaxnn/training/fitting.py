@@ -112,9 +112,11 @@ def _train(
     progress = file.resume() if file else run.start()
     try:
         with _progress_bar(run, progress, show) as bar:
-            runner = EpochRunner(run, bar.update)
+            runner = EpochRunner(run, bar.update, one_at_a_time=callback is not None)
             while not run.is_finished(progress):
-                bar.set_description(f"Epoch {progress.epoch + 1}/{run.epochs}", refresh=False)
+                bar.set_description(
+                    f"Epoch {progress.epoch + 1}/{run.schedule.epochs}", refresh=False
+                )
                 progress = runner.advance(progress)
                 metrics = {name: values[-1] for name, values in progress.history.items()}
                 figures = ", ".join(f"{name}={value:.4g}" for name, value in metrics.items())
@@ -146,7 +148,7 @@ def _train(
 
 def _progress_bar(run: Run, progress: Progress, show: bool | None) -> tqdm:
     return tqdm(
-        total=run.epochs * run.steps_an_epoch,
+        total=run.schedule.epochs * run.steps_an_epoch,
         initial=progress.epoch * run.steps_an_epoch,
         unit="step",
         disable=show is False,

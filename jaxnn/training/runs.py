@@ -11,7 +11,7 @@ from jaxnn.descent import check_batch_size, check_optimizer
 from jaxnn.network import MLP
 from jaxnn.parameters import Params, check_network, check_params, dtype_of, init, named_leaves
 from jaxnn.training import recipe as defaults
-from jaxnn.training.chunks import Layout
+from jaxnn.training.chunks import Layout, Schedule
 from jaxnn.training.recipe import GivenOptimizer, Recipe
 from jaxnn.training.results import FitResult, Progress
 from jaxnn.training.scaling import InputScaling, Scaling, measure_scaling
@@ -29,9 +29,8 @@ class Run:
     source: Source
     survey: Survey
     layout: Layout
-    epochs: int
+    schedule: Schedule
     steps_an_epoch: int
-    shuffle: bool
     key: jax.Array
     recipe: Recipe | GivenOptimizer
     scaling: Scaling | None  # None with a user's optimiser, which sees the data as it is
@@ -56,7 +55,7 @@ class Run:
 
     def is_finished(self, progress: Progress) -> bool:
         waited = progress.epoch - progress.best_epoch
-        return progress.epoch >= self.epochs or waited == self.patience
+        return progress.epoch >= self.schedule.epochs or waited == self.patience
 
     def for_raw_inputs(self, params: Params) -> Params:
         return self.scaling.inputs.fold(params) if self.scaling else params
@@ -129,15 +128,15 @@ def plan_run(
             weight_decay = defaults.default_weight_decay(net, survey.rows)
         numbers = (np.asarray(value, dtype) for value in (learning_rate, weight_decay, steps))
         recipe = Recipe(*numbers, scaling.output_scale)
+    key = random_key(key)
     return Run(
         net=net,
         source=source,
         survey=survey,
         layout=survey.layout(batch_size, dtype),
-        epochs=epochs,
+        schedule=Schedule(epochs, shuffle, tuple(np.asarray(jax.random.key_data(key)).tolist())),
         steps_an_epoch=steps_an_epoch,
-        shuffle=shuffle,
-        key=random_key(key),
+        key=key,
         recipe=recipe,
         scaling=scaling,
         given_params=params,

@@ -25,9 +25,6 @@ class InputScaling(NamedTuple):
     shift: Any
     factor: Any
 
-    def apply(self, x: jax.Array) -> jax.Array:
-        return (x - self.shift[None]) * self.factor[None]
-
     def fold(self, params: Params) -> Params:
         """Turn parameters that read scaled inputs into ones that read raw inputs."""
         first = _in_float64(params.layers[0])
@@ -42,6 +39,10 @@ class InputScaling(NamedTuple):
     def _dot_shift(self, w: Any) -> np.ndarray:
         # Not `@`: waking NumPy's BLAS threads would take cores from training.
         return np.einsum("i,ij->j", self.shift, w, dtype=np.float64)
+
+
+def scaled(x: jax.Array, scaling: InputScaling | None) -> jax.Array:
+    return x if scaling is None else (x - scaling.shift[None]) * scaling.factor[None]
 
 
 class Scaling(NamedTuple):

@@ -16,12 +16,14 @@ import numpy as np
 from jaxnn.arrays import column_names
 from jaxnn.batches import Batch
 from jaxnn.network import MLP
+from jaxnn.training.buffers import capacity
 from jaxnn.training.checks import as_host_batch, blocks, check_values
-from jaxnn.training.chunks import Chunk, Layout, order_of, pack, prefetch
+from jaxnn.training.chunks import Chunk, Layout, Schedule, deal, pack, prefetch, stack
 
 RESIDENT_BYTES = 2**28  # a memory-mapped file up to this size is simply read into memory
 CHUNK_BYTES = 2**25
 RUNS_A_CHUNK = 4096  # a chunk of a file is this many runs of neighbouring rows, from all over it
+ROWS_A_DEAL = 2**17  # short epochs are shuffled several at a time, to share one compiled call
 
 Chunks = Generator[Chunk, None, None]
 
@@ -32,6 +34,7 @@ class Table:
     def __init__(self, net: MLP, dtype: np.dtype, batch: Batch, columns: list[Any] | None) -> None:
         self.net, self.dtype, self.batch, self.columns = net, dtype, batch, columns
         self._on_device: Batch | None = None
+        self._dealt: tuple[int, Chunk] | None = None
 
     def _rows(self, index: slice | np.ndarray) -> Batch:
         return Batch(*(None if array is None else array[index] for array in self.batch))
@@ -47,11 +50,23 @@ class Table:
             )
             yield batch
 
-    def chunks(self, layout: Layout, rng: np.random.Generator | None) -> Chunks:
-        """One epoch, shuffled if there is an `rng`."""
+    def epochs_a_deal(self, layout: Layout) -> int:
+        return max(1, min(256, ROWS_A_DEAL // capacity(layout.rows)))
+
+    def chunks(self, layout: Layout, schedule: Schedule, epochs: range) -> Chunks:
+        """The steps of `epochs`, which must all lie in one deal."""
         if self._on_device is None:
             self._on_device = jax.device_put(pack([self.batch], layout))
-        yield Chunk(self._on_device, *order_of(len(self.batch.x), layout, rng))
+        room = self.epochs_a_deal(layout)
+        first = epochs.start - epochs.start % room
+        if self._dealt is None or self._dealt[0] != first:
+            count = min(room, schedule.epochs - first)
+            self._dealt = (
+                first,
+                deal(self._on_device, layout, schedule.shuffler(first), count, room),
+            )
+        steps = range((epochs.start - first) * layout.steps, (epochs.stop - first) * layout.steps)
+        yield self._dealt[1]._replace(steps=steps)
 
     @cached_property
     def fingerprint(self) -> dict[str, str]:
@@ -72,16 +87,17 @@ class Table:
 class MappedTable(Table):
     """Arrays in a large file, read a chunk at a time."""
 
-    def chunks(self, layout: Layout, rng: np.random.Generator | None) -> Chunks:
-        return prefetch(self._read(layout, rng))
+    def epochs_a_deal(self, layout: Layout) -> int:
+        return 1
+
+    def chunks(self, layout: Layout, schedule: Schedule, epochs: range) -> Chunks:
+        return prefetch(self._read(layout, schedule.shuffler(epochs.start)))
 
     def _read(self, layout: Layout, rng: np.random.Generator | None) -> Iterator[Chunk]:
-        rows, size = len(self.batch.x), layout.batch_size
-        steps = -(-rows // size)
+        rows, size, steps = layout.rows, layout.batch_size, layout.steps
         # Chunks of equal size: a small last one would hold few runs, and so few classes.
         count = -(-steps // _steps_a_chunk(self.net, layout))
         chunk_rows = -(-steps // count) * size
-        layout = layout._replace(rows=chunk_rows)
         # Disks read runs of rows much faster than single ones. The last, short run stays last.
         run = max(1, chunk_rows // RUNS_A_CHUNK)
         runs = np.arange(rows // run + 1)
@@ -91,7 +107,8 @@ class MappedTable(Table):
             places = np.arange(start, min(start + chunk_rows, rows))
             index = np.sort(runs[places // run] * run + places % run)
             pieces = (self._rows(index[block]) for block in blocks(len(index), self.net.sizes[0]))
-            yield Chunk(pack(pieces, layout), *order_of(len(index), layout, rng))
+            data = pack(pieces, layout._replace(rows=chunk_rows))
+            yield deal(data, layout._replace(rows=len(index)), rng)
 
 
 class Loader:
@@ -121,20 +138,23 @@ class Loader:
                 "The loader gave no batches. It must start again each time it is iterated over."
             )
 
-    def chunks(self, layout: Layout, rng: np.random.Generator | None) -> Chunks:
+    def epochs_a_deal(self, layout: Layout) -> int:
+        return 1
+
+    def chunks(self, layout: Layout, schedule: Schedule, epochs: range) -> Chunks:
         return prefetch(self._read(layout))
 
     def _read(self, layout: Layout) -> Iterator[Chunk]:
         # At least a few chunks an epoch, or there would be nothing to load during a chunk.
-        steps = min(_steps_a_chunk(self.net, layout), -(-layout.rows // layout.batch_size // 8))
+        steps = min(_steps_a_chunk(self.net, layout), -(-layout.steps // 8))
         waiting: list[Batch] = []
         for batch in self.checked_batches():
             waiting.append(jax.tree.map(np.array, batch))  # copied: a loader may reuse its buffers
             if len(waiting) == steps:
-                yield _stack(waiting, steps, layout)
+                yield stack(waiting, steps, layout)
                 waiting = []
         if waiting:
-            yield _stack(waiting, steps, layout)
+            yield stack(waiting, steps, layout)
 
     @cached_property
     def fingerprint(self) -> dict[str, str]:
@@ -144,7 +164,7 @@ class Loader:
         # A sum over the rows, so that a loader's own shuffling does not change it.
         total = 0
         for batch in self.checked_batches():
-            table = np.column_stack([array for array in batch if array is not None])
+            table = np.columnstack([array for array in batch if array is not None])
             total += sum(map(zlib.crc32, np.ascontiguousarray(table, self.dtype)))
         return {"rows": str(total)}
 
@@ -193,14 +213,3 @@ def _steps_a_chunk(net: MLP, layout: Layout) -> int:
     targets = 1 if layout.labels else net.sizes[-1]
     row_bytes = (net.sizes[0] + targets + 8) * layout.dtype.itemsize  # 8: the indices into it
     return max(1, CHUNK_BYTES // (row_bytes * layout.batch_size))
-
-
-def _stack(batches: list[Batch], steps: int, layout: Layout) -> Chunk:
-    sizes = np.array([len(batch.x) for batch in batches])
-    size = max(layout.batch_size, int(sizes.max()))
-    within = np.arange(size)
-    order = np.full((steps, size), -1, np.int32)
-    order[: len(sizes)] = np.where(
-        within < sizes[:, None], (sizes.cumsum() - sizes)[:, None] + within, -1
-    )
-    return Chunk(pack(batches, layout._replace(rows=steps * size)), order, len(batches))

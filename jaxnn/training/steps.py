@@ -1,8 +1,8 @@
-"""The compiled loops over a chunk's steps, and the host's calls to them."""
+"""The compiled loop over a chunk's steps, and how the host cuts it into calls."""
 
 import time
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,37 +12,13 @@ from jaxnn.batches import Batch
 from jaxnn.descent import descend
 from jaxnn.network import MLP
 from jaxnn.parameters import Params
+from jaxnn.training.chunks import read_step, take
 from jaxnn.training.recipe import GivenOptimizer, Recipe
-from jaxnn.training.scaling import InputScaling
+from jaxnn.training.scaling import InputScaling, scaled
 
-SECONDS_A_CALL = 0.4  # Python sees Ctrl-C, and the progress bar moves, only between calls
-
-
-class Tally(NamedTuple):
-    """A running sum that keeps what rounding drops (Kahan's), so a million steps add up right."""
-
-    total: Any
-    dropped: Any
-
-    def add(self, value: Array) -> "Tally":
-        value = value + self.dropped
-        total = self.total + value
-        return Tally(total, value - (total - self.total))
-
-
-def read_batch(data: Batch, rows: Array, scaling: InputScaling | None) -> Batch:
-    """Gather rows. Padding (-1) repeats the chunk's first row, with a weight of zero."""
-
-    def gather(array: Array) -> Array:
-        return array.at[jnp.maximum(rows, 0)].get(
-            mode="promise_in_bounds", wrap_negative_indices=False
-        )
-
-    x, y, weight = jax.tree.map(gather, data)
-    real = (rows >= 0).astype(x.dtype)
-    return Batch(
-        x if scaling is None else scaling.apply(x), y, real if weight is None else real * weight
-    )
+SECONDS_A_CALL = 0.6  # Python sees Ctrl-C, and the progress bar moves, only between calls
+MOST_STEPS_A_CALL = 2**18  # the room for their losses
+NUMBERS_A_GATHER = 2**13
 
 
 @jax.jit
@@ -55,49 +31,79 @@ def train_steps(
     net: MLP,
     recipe: Recipe | GivenOptimizer,
     scaling: InputScaling | None,
-    state: tuple[Params, Any, Tally],
+    state: tuple[Params, Any],
     data: Batch,
     order: Array,
+    sizes: Array,
     seed: Array | None,
     start: int,
     stop: int,
-) -> tuple[tuple[Params, Any, Tally], Array]:
-    """Take steps `start` to `stop` of a chunk. Also says whether all weights are still finite.
+) -> tuple[tuple[Params, Any], Array, Array]:
+    """Take steps `start` to `stop` of a chunk.
 
     The bounds are traced, so one compiled program serves every number of steps, and the result
     does not depend on how an epoch is cut into calls.
+
+    Returns:
+        The parameters with the optimiser's state, an array that begins with each step's loss, and
+        whether all parameters are still finite.
     """
     optimizer = recipe.optimizer(net)
+    # Small batches are gathered many at a time. The loop over them then touches so little memory
+    # that XLA can compile it into one kernel, which on a CPU is several times as fast.
+    at_once = max(1, min(len(order), NUMBERS_A_GATHER // (order.shape[1] * net.sizes[0])))
 
-    def step(k: Array, state: tuple[Params, Any, Tally]) -> tuple[Params, Any, Tally]:
-        params, opt_state, tally = state
-        rows = lax.dynamic_index_in_dim(order, k, keepdims=False, allow_negative_indices=False)
-        batch = read_batch(data, rows, scaling)
-        count = (rows >= 0).sum().astype(batch.x.dtype)
-        key = None
-        if seed is not None:
-            key = jax.random.fold_in(jax.random.wrap_key_data(seed, impl="threefry2x32"), k)
-        batch = batch._replace(weight=batch.weight / count)
-        params, opt_state, value = descend(net, optimizer, params, opt_state, batch, key)
-        return params, opt_state, tally.add(value * count)
+    def read(k: Array) -> Batch:
+        (x, y, weight), size = read_step(data, order, sizes, jnp.minimum(k, stop - 1))
+        return Batch(scaled(x, scaling), y, weight / size)
 
-    state = lax.fori_loop(start, stop, step, state)
+    def gather_and_step(i: Array, carry: tuple[Any, Array]) -> tuple[Any, Array]:
+        first = start + i * at_once
+        batches = jax.vmap(read)(first + jnp.arange(at_once))
+
+        def step(j: Any, carry: tuple[Any, Array]) -> tuple[Any, Array]:
+            batch = jax.tree.map(lambda array: take(array, j), batches)
+            params, opt_state, value = descend(
+                net, optimizer, *carry[0], batch, _key(seed, first + j)
+            )
+            return (params, opt_state), _put(carry[1], j, value)
+
+        inner = carry[0], jnp.zeros(at_once, data.x.dtype)
+        if at_once == 1:
+            state, values = step(0, inner)
+        else:
+            state, values = lax.fori_loop(0, jnp.minimum(at_once, stop - first), step, inner)
+        return state, _put(carry[1], i, values)
+
+    losses = jnp.zeros((-(-min(len(order), MOST_STEPS_A_CALL) // at_once), at_once), data.x.dtype)
+    state, losses = lax.fori_loop(0, -((start - stop) // at_once), gather_and_step, (state, losses))
     # A sum is NaN or infinite if any of its terms is.
-    return state, jnp.isfinite(sum(leaf.sum() for leaf in jax.tree.leaves(state[0])))
+    finite = jnp.isfinite(sum(leaf.sum() for leaf in jax.tree.leaves(state[0])))
+    return state, losses.reshape(-1), finite
+
+
+def _put(array: Array, index: Array, value: Array) -> Array:
+    return lax.dynamic_update_index_in_dim(array, value, index, 0, allow_negative_indices=False)
+
+
+def _key(seed: Array | None, step: Array) -> Array | None:
+    if seed is None:
+        return None
+    return jax.random.fold_in(jax.random.wrap_key_data(seed, impl="threefry2x32"), step)
 
 
 class Pace:
-    """Cuts a chunk's steps into calls that each take about `SECONDS_A_CALL`, or fewer."""
+    """Cuts a chunk's steps into calls that each take up to about `SECONDS_A_CALL`."""
 
     def __init__(self) -> None:
-        self.steps_a_call = 1  # the first call also compiles
+        self.steps_a_call = 1  # until a call has been timed
 
-    def spans(self, steps: int) -> Iterator[tuple[int, int]]:
+    def spans(self, steps: range) -> Iterator[tuple[int, int]]:
         """The caller must wait for each span's result before it asks for the next."""
-        start = 0
-        while start < steps:
-            stop, began = min(steps, start + self.steps_a_call), time.perf_counter()
+        start = steps.start
+        while start < steps.stop:
+            stop, began = min(steps.stop, start + self.steps_a_call), time.perf_counter()
             yield start, stop
-            seconds = max(time.perf_counter() - began, 1e-6)
-            self.steps_a_call = max(1, int((stop - start) * SECONDS_A_CALL / seconds))
+            steps_a_second = (stop - start) / max(time.perf_counter() - began, 1e-6)
+            self.steps_a_call = min(MOST_STEPS_A_CALL, 1 + int(steps_a_second * SECONDS_A_CALL))
             start = stop

@@ -6,16 +6,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxnn.batches import Batch
 from jaxnn.forward_pass import run_layers, total_loss
 from jaxnn.network import MLP
 from jaxnn.parameters import Params
+from jaxnn.training.chunks import Schedule, read_step
 from jaxnn.training.prediction import inference_rows
-from jaxnn.training.scaling import InputScaling
+from jaxnn.training.scaling import InputScaling, scaled
 from jaxnn.training.sources import Loader, open_source
-from jaxnn.training.steps import Pace, Tally, read_batch
 from jaxnn.training.survey import take_survey
 
 
@@ -28,20 +28,19 @@ class Validation:
             self.survey = take_survey(self.source, measure_x=False, measure_y=not _classifies(net))
         except ValueError as error:
             raise ValueError(f"In the validation data: {error}") from None
-        size = inference_rows(net, self.survey.rows // 8 + 1)  # small, to waste little on padding
+        size = inference_rows(net, self.survey.rows // 4 + 1)  # little of it is then padding
         if isinstance(self.source, Loader):
             size = self.survey.largest_batch
-        self.net, self.layout, self.pace = net, self.survey.layout(size, dtype), Pace()
+        self.net, self.layout = net, self.survey.layout(size, dtype)
         self.names = ("val_loss", "val_accuracy" if _classifies(net) else "val_r2")
 
     def score(self, params: Params, scaling: InputScaling | None) -> dict[str, float]:
-        zeros = np.zeros(2 + self.net.sizes[-1], self.layout.dtype)
-        tally = Tally(zeros, zeros)
-        with closing(self.source.chunks(self.layout, None)) as chunks:
-            for data, order, steps in chunks:
-                for start, stop in self.pace.spans(steps):
-                    tally = _add_up(self.net, params, scaling, tally, data, order, start, stop)
-                    totals = np.asarray(tally.total, np.float64)
+        totals = np.zeros(2 + self.net.sizes[-1])
+        with closing(self.source.chunks(self.layout, Schedule(), range(1))) as chunks:
+            for data, order, sizes, steps in chunks:
+                order, sizes = jax.device_put((order, sizes))
+                for k in steps:
+                    totals += np.asarray(_add_up(self.net, params, scaling, data, order, sizes, k))
         loss, by_output = totals[1] / totals[0], totals[2:] / totals[0]
         if not _classifies(self.net):
             # As in scikit-learn, a constant target scores 1 if it is met exactly, and else 0.
@@ -71,29 +70,20 @@ def _add_up(
     net: MLP,
     params: Params,
     scaling: InputScaling | None,
-    tally: Tally,
     data: Batch,
     order: Array,
-    start: int,
-    stop: int,
-) -> Tally:
-    """Add up the rows' weights, their losses, and each output's hits or squared errors."""
-
-    def step(k: Array, tally: Tally) -> Tally:
-        x, y, weight = read_batch(data, order[k], scaling)
-        last = run_layers(net, params, x)[-1]
-        if net.objective.targets == "classes":
-            hit = last.z.argmax(1) == (y if y.ndim == 1 else y.argmax(1))
-            by_output = jnp.broadcast_to(hit[:, None], last.a.shape)
-        elif net.objective.targets == "probabilities":
-            by_output = (last.a > 0.5) == (y > 0.5)
-        else:
-            by_output = (last.a - y) ** 2
-        sums = [
-            weight.sum(),
-            total_loss(net, last, y, weight),
-            (weight[:, None] * by_output).sum(0),
-        ]
-        return tally.add(jnp.hstack(sums))
-
-    return lax.fori_loop(start, stop, step, tally)
+    sizes: Array,
+    k: int,
+) -> Array:
+    """Add up one batch's weights, its losses, and each output's hits or squared errors."""
+    (x, y, weight), _ = read_step(data, order, sizes, k)
+    last = run_layers(net, params, scaled(x, scaling))[-1]
+    if net.objective.targets == "classes":
+        hit = last.z.argmax(1) == (y if y.ndim == 1 else y.argmax(1))
+        by_output = jnp.broadcast_to(hit[:, None], last.a.shape)
+    elif net.objective.targets == "probabilities":
+        by_output = (last.a > 0.5) == (y > 0.5)
+    else:
+        by_output = (last.a - y) ** 2
+    loss = total_loss(net, last, y, weight)
+    return jnp.hstack([weight.sum(), loss, (weight[:, None] * by_output).sum(0)])

@@ -1,0 +1,80 @@
+"""What the benchmarks share: workloads, data, interleaved timing and the machine's description."""
+
+import gzip
+import importlib.metadata
+import os
+import platform
+import statistics
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
+
+
+class Workload(NamedTuple):
+    sizes: tuple[int, ...]
+    batch_size: int
+    rows: int
+    epochs: int
+
+    @property
+    def steps(self):
+        return self.epochs * self.rows // self.batch_size
+
+    def data(self):
+        """Labels that a linear rule gives, so that there is something to learn."""
+        rng = np.random.default_rng(0)
+        x = rng.standard_normal((self.rows, self.sizes[0]), np.float32)
+        rule = rng.standard_normal((self.sizes[0], self.sizes[-1]), np.float32)
+        return x, (x @ rule).argmax(1).astype(np.int32)
+
+
+WORKLOADS = {
+    "tiny": Workload((2, 3, 2), 1, 20_000, 20),
+    "small": Workload((64, 100, 10), 32, 32_000, 10),
+    "tabular": Workload((16, 256, 256, 256, 2), 256, 25_600, 5),
+    "mnist": Workload((784, 256, 128, 10), 128, 12_800, 10),
+    "wide": Workload((784, 1024, 1024, 10), 1024, 8_192, 4),
+}
+
+
+def interleave(calls, repeats):
+    """Time each call in turn, round after round. Returns each one's first and later times."""
+    times = {name: [] for name in calls}
+    for _ in range(repeats + 1):
+        for name, call in calls.items():
+            time.sleep(0.2)  # let the previous library's spinning threads go to sleep
+            start = time.perf_counter()
+            call()
+            times[name].append(time.perf_counter() - start)
+    return {name: t[0] for name, t in times.items()}, {name: t[1:] for name, t in times.items()}
+
+
+def median_ratio(numerators, denominators):
+    """Each round's ratio first, so that the machine's slow spells cancel."""
+    return statistics.median(a / b for a, b in zip(numerators, denominators, strict=True))
+
+
+def fashion_mnist(folder):
+    """Standardised: each pixel's training mean removed, one standard deviation for all pixels."""
+
+    def read(name, header):
+        return np.frombuffer(gzip.decompress((folder / name).read_bytes()), np.uint8, offset=header)
+
+    x, x_test = (
+        read(f"{part}-images-idx3-ubyte.gz", 16).reshape(-1, 784).astype(np.float32)
+        for part in ("train", "t10k")
+    )
+    y, y_test = (read(f"{part}-labels-idx1-ubyte.gz", 8) for part in ("train", "t10k"))
+    mean, deviation = x.mean(0), x.std()
+    return (x - mean) / deviation, y, (x_test - mean) / deviation, y_test
+
+
+def describe_machine(*packages):
+    versions = ", ".join(f"{p} {importlib.metadata.version(p)}" for p in ("jax", *packages))
+    device = jax.devices()[0].device_kind
+    print(f"{device}, {os.cpu_count()} cores, Python {platform.python_version()}, {versions}")

@@ -1,0 +1,119 @@
+"""The same training in other libraries: a ReLU network, cross-entropy, Adam at 1e-3, float32.
+
+Each function sets up once and returns a call that shuffles and trains for the workload's epochs.
+"""
+
+import itertools
+import os
+import warnings
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+
+def scan_loop(work, x, y):
+    """What a JAX expert writes: `lax.scan` over `jax.grad`, with no checks and no waiting."""
+    optimizer = optax.adam(1e-3)
+
+    def loss(params, x, y):
+        for w, b in params[:-1]:
+            x = jax.nn.relu(x @ w + b)
+        logits = x @ params[-1][0] + params[-1][1]
+        return optax.softmax_cross_entropy_with_integer_labels(logits, y).mean()
+
+    @jax.jit
+    def start(key):
+        shapes = list(itertools.pairwise(work.sizes))
+        keys, draw = jax.random.split(key, len(shapes)), jax.nn.initializers.he_uniform()
+        params = [(draw(k, s), jnp.zeros(s[1])) for k, s in zip(keys, shapes, strict=True)]
+        return params, optimizer.init(params)
+
+    @partial(jax.jit, donate_argnums=0)
+    def epoch(state, x, y, order):
+        def step(state, rows):
+            params, opt_state = state
+            value, grads = jax.value_and_grad(loss)(params, x[rows], y[rows])
+            updates, opt_state = optimizer.update(grads, opt_state)
+            return (optax.apply_updates(params, updates), opt_state), value
+
+        state, values = jax.lax.scan(step, state, order)
+        return state, values.mean()
+
+    def train():
+        rng, state, data = (
+            np.random.default_rng(0),
+            start(jax.random.key(0)),
+            jax.device_put((x, y)),
+        )
+        for _ in range(work.epochs):
+            order = rng.permutation(len(x)).astype(np.int32).reshape(-1, work.batch_size)
+            state, _ = epoch(state, *data, order)
+        jax.block_until_ready(state)
+
+    return train
+
+
+def scikit_learn(work, x, y):
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.neural_network import MLPClassifier
+
+    warnings.simplefilter("ignore", ConvergenceWarning)
+    model = MLPClassifier(
+        work.sizes[1:-1],
+        alpha=0,
+        batch_size=work.batch_size,
+        max_iter=work.epochs,
+        n_iter_no_change=work.epochs,
+    )
+    return lambda: model.fit(x, y)
+
+
+def pytorch(work, x, y, threads):
+    import torch
+
+    def train():
+        torch.set_num_threads(threads)
+        torch.set_flush_denormal(True)  # as XLA does; Adam's tiny moments are slow otherwise
+        layers = []
+        for shape in itertools.pairwise(work.sizes):
+            layers += [torch.nn.Linear(*shape), torch.nn.ReLU(inplace=True)]
+        model = torch.nn.Sequential(*layers[:-1])
+        optimizer = torch.optim.Adam(model.parameters(), 1e-3, fused=True)
+        inputs, labels = torch.from_numpy(x), torch.from_numpy(y).long()
+        for _ in range(work.epochs):
+            for rows in torch.randperm(len(x)).split(work.batch_size):  # quicker than a DataLoader
+                optimizer.zero_grad()
+                logits = model(inputs.index_select(0, rows))
+                torch.nn.functional.cross_entropy(logits, labels[rows]).backward()
+                optimizer.step()
+        torch.set_flush_denormal(False)
+
+    return train
+
+
+def keras_on_jax(work, x, y, steps_per_execution):
+    os.environ["KERAS_BACKEND"] = "jax"
+    import keras
+
+    hidden = [keras.layers.Dense(size, "relu") for size in work.sizes[1:-1]]
+    model = keras.Sequential(
+        [keras.Input(x.shape[1:]), *hidden, keras.layers.Dense(work.sizes[-1])]
+    )
+    model.compile(
+        keras.optimizers.Adam(1e-3),
+        keras.losses.SparseCategoricalCrossentropy(from_logits=True),
+        jit_compile=True,
+        steps_per_execution=steps_per_execution,
+    )
+    return lambda: model.fit(x, y, batch_size=work.batch_size, epochs=work.epochs, verbose=0)
+
+
+# Each library's settings are all timed, and its best counts.
+PEERS = {
+    "scikit-learn": [scikit_learn],
+    "PyTorch": [partial(pytorch, threads=n) for n in sorted({1, os.cpu_count()})],
+    "Keras": [partial(keras_on_jax, steps_per_execution=n) for n in (1, 32)],
+}
