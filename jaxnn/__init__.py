@@ -1,5 +1,8 @@
 """Feed-forward neural networks in JAX, with backpropagation derived by hand."""
 
+import importlib
+from types import ModuleType
+
 from jaxnn import activations, losses
 from jaxnn.activations import Activation
 from jaxnn.delta_rule import backprop
@@ -38,3 +41,10 @@ __all__ = [
     "save",
     "update",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    # This one needs an optional package, so it is imported on first use.
+    if name == "onnx":
+        return importlib.import_module(f"jaxnn.{name}")
+    raise AttributeError(f"module 'jaxnn' has no attribute {name!r}")
