@@ -128,6 +128,11 @@ def _mish_derivative(z: Array) -> Array:
 mish = Activation("mish", jax.nn.mish, _mish_derivative, "he")
 
 
+def _softmax(z: Array) -> Array:
+    # The shift changes no value. It keeps autodiff accurate when one output is nearly 1.
+    return jax.nn.softmax(z - z.max(-1, keepdims=True))
+
+
 def _softmax_jacobian(z: Array) -> Array:
     # Each output depends on the whole row: da_i/dz_j = a_i * ([i = j] - a_j).
     a = jax.nn.softmax(z)
@@ -138,10 +143,13 @@ class _Softmax(Activation):
     def backward(self, z: Array, grad_a: Array) -> Array:
         # grad_a times the Jacobian, without building a matrix for each row.
         a = jax.nn.softmax(z)
-        return a * (grad_a - (grad_a * a).sum(-1, keepdims=True))
+        # A constant taken from grad_a changes nothing. This one avoids subtracting two nearly
+        # equal numbers when one output is nearly 1.
+        g = grad_a - jnp.take_along_axis(grad_a, z.argmax(-1, keepdims=True), -1)
+        return a * (g - (g * a).sum(-1, keepdims=True))
 
 
-softmax: Activation = _Softmax("softmax", jax.nn.softmax, _softmax_jacobian)
+softmax: Activation = _Softmax("softmax", _softmax, _softmax_jacobian)
 
 HIDDEN = {
     f.name: f

@@ -36,14 +36,15 @@ def output_delta(net: MLP, last: Activity, y: Array) -> Float[Array, "rows outpu
 def backward(net: MLP, params: Params, activities: list[Activity], delta: Array) -> Params:
     """Carry the output delta back through the layers, and return every gradient."""
     grads: list[Layer] = []
-    grad_a = grad_norm = None
+    grad_a = None
     for i in reversed(range(len(params.layers))):
         plan, layer, seen = net.plan[i], params.layers[i], activities[i]
 
-        # A hidden layer's delta: what came from downstream, times the activation's slope.
+        # A hidden layer's delta: what came back from downstream, times the activation's slope.
         if grad_a is not None:
             delta = plan.activation.backward(seen.u, dropout_backward(grad_a, seen.mask))
-        if layer.norm is not None and seen.moments is not None:
+        grad_norm = None
+        if layer.norm and seen.moments:
             delta, grad_norm = norm_backward(layer.norm, seen.z, seen.moments, delta)
 
         # A weight's gradient: the activation at its start times the delta at its end.
@@ -52,9 +53,9 @@ def backward(net: MLP, params: Params, activities: list[Activity], delta: Array)
         grads.insert(0, Layer(grad_w, grad_b, grad_norm))
 
         # dL/da for the layer upstream: the deltas, sent back along the same weights.
-        if i > 0:
-            sent_back = delta @ layer.w.T
-            grad_a = sent_back + grad_a if plan.residual else sent_back
+        # (For the first layer nothing reads it, and jax.jit leaves it out.)
+        sent_back = delta @ layer.w.T
+        grad_a = sent_back + grad_a if plan.residual and grad_a is not None else sent_back
     return Params(tuple(grads))
 
 

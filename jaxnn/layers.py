@@ -18,12 +18,12 @@ class Running(NamedTuple):
     Attributes:
         mean: Shaped (units,).
         variance: Shaped (units,).
-        count: How many rows they stand for, older rows counting less.
+        rows: How many rows they stand for, older rows counting less.
     """
 
     mean: Float[Array, " units"]
     variance: Float[Array, " units"]
-    count: Float[Array, ""]
+    rows: Float[Array, ""]
 
 
 class Norm(NamedTuple):
@@ -97,12 +97,12 @@ def pool(running: Running, moments: Moments, weight: Array) -> Running:
     Unlike a plain moving average, this is right from the first batch, and a batch of few rows
     counts for little.
     """
-    rows = (weight > 0).sum().astype(weight.dtype)
-    count = MEMORY * running.count + rows
-    new = rows / jnp.maximum(count, 1)
+    batch_rows = (weight > 0).sum().astype(weight.dtype)
+    rows = MEMORY * running.rows + batch_rows
+    new = batch_rows / jnp.maximum(rows, 1)
     gap = moments.mean[0] - running.mean
     variance = (1 - new) * running.variance + new * moments.variance[0] + new * (1 - new) * gap**2
-    return Running(running.mean + new * gap, variance, count)
+    return Running(running.mean + new * gap, variance, rows)
 
 
 def dropout_mask(row_seeds: Array, first_unit: int, like: Array, rate: float) -> Array:

@@ -102,7 +102,8 @@ class MLP:
             )
             for i in range(count)
         ]
-        output = self.objective.output if self.output is None else self.output
+        natural = self.objective.output  # this also refuses an output that the loss cannot follow
+        output = natural if self.output is None else self.output
         last = LayerPlan(sizes[-2], sizes[-1], activations.get(output, output=True), self.bias)
         return (*hidden, last)
 
@@ -153,7 +154,8 @@ class MLP:
 
 
 def _is_several(value: Any) -> bool:
-    return isinstance(value, Iterable) and not isinstance(value, str) and getattr(value, "ndim", 1)
+    is_scalar = isinstance(value, str) or getattr(value, "ndim", None) == 0
+    return isinstance(value, Iterable) and not is_scalar
 
 
 def _each(value: Any, convert: Any) -> Any:

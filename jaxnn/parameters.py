@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.nn.initializers import Initializer
@@ -73,7 +72,7 @@ def init(
     layers = []
     for index, plan in enumerate(net.plan):
         draw = initializers.get(plan.activation.initializer if initializer is None else initializer)
-        w = _draw(draw, key, index, (plan.inputs, plan.outputs), dtype)
+        w = _draw(draw, jax.random.fold_in(key, index), (plan.inputs, plan.outputs), dtype)
         layer = blank_layer(net, plan, dtype)._replace(w=w)
         if plan.residual and layer.norm is None:
             layer = layer._replace(w=w * residual_scale)
@@ -82,9 +81,9 @@ def init(
 
 
 @partial(jax.jit, static_argnames=("draw", "shape", "dtype"))
-def _draw(draw: Initializer, key: Array, index: int, shape: tuple[int, int], dtype: Any) -> Array:
+def _draw(draw: Initializer, key: Array, shape: tuple[int, int], dtype: Any) -> Array:
     # Compiled for each shape, not each network, so that equal layers share the work.
-    return draw(jax.random.fold_in(key, index), shape, dtype)
+    return draw(key, shape, dtype)
 
 
 def from_weights(

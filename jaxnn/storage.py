@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
@@ -26,7 +26,7 @@ from jaxnn.parameters import (
 )
 
 FORMAT_VERSION = 1
-_LOSS_MAKERS = {"huber": losses.huber, "quantile": losses.quantile}
+_LOSS_MAKERS: dict[str, Callable[..., Loss]] = {"huber": losses.huber, "quantile": losses.quantile}
 
 
 def save(path: PathLike, net: MLP, params: Params) -> None:
@@ -37,7 +37,7 @@ def save(path: PathLike, net: MLP, params: Params) -> None:
     write_model(path, net, params, {}, {})
 
 
-def load(path: PathLike, *, custom: Iterable[Activation | Loss] = ()) -> tuple[MLP, Params]:
+def load(path: PathLike, *, custom: Sequence[Activation | Loss] = ()) -> tuple[MLP, Params]:
     """Read a saved model, or the model in a checkpoint. No code from the file is run.
 
     Args:
@@ -47,8 +47,9 @@ def load(path: PathLike, *, custom: Iterable[Activation | Loss] = ()) -> tuple[M
     Returns:
         The network, and its parameters on the default device.
     """
-    custom = [custom] if isinstance(custom, Activation | Loss) else list(custom)
-    if not all(isinstance(item, Activation | Loss) for item in custom):
+    if not isinstance(custom, Sequence) or not all(
+        isinstance(item, Activation | Loss) for item in custom
+    ):
         raise TypeError("custom must be a list of jaxnn.Activation and jaxnn.Loss objects.")
     metadata, tensors = read_file(path, only="layers.")
     try:
@@ -143,9 +144,9 @@ def describe(net: MLP) -> dict[str, Any]:
             return [plain(item) for item in value]
         if not isinstance(value, Activation | Loss):
             return value
-        if isinstance(value, Loss) and value.name in _LOSS_MAKERS:
-            if value.function is _LOSS_MAKERS[value.name]().function:
-                return {"loss": value.name, "args": list(value.args)}
+        maker = _LOSS_MAKERS.get(value.name)
+        if isinstance(value, Loss) and maker and value.function is maker().function:
+            return {"loss": value.name, "args": list(value.args)}
         if own.setdefault((type(value), value.name), value) != value:
             raise ValueError(f"Two different activations are named {value.name!r}. Rename one.")
         return {"custom": _kind(value), "name": value.name}
@@ -161,7 +162,7 @@ def _kind(value: Activation | Loss) -> str:
     return "Loss" if isinstance(value, Loss) else "Activation"
 
 
-def _revive(value: Any, custom: list[Activation | Loss]) -> Any:
+def _revive(value: Any, custom: Sequence[Activation | Loss]) -> Any:
     if isinstance(value, list):
         return [_revive(item, custom) for item in value]
     if not isinstance(value, dict):

@@ -77,8 +77,8 @@ def check_targets(y: np.ndarray, kind: str, outputs: int, first_row: int = 0) ->
     if kind == "classes" and not (good := _sums_to_one(y)).all():
         row = int(good.argmin())
         raise ValueError(
-            f"Row {first_row + row} of y sums to {y[row].sum():g}, but class probabilities must sum "
-            "to 1. If a row can be in several classes or none, use loss='binary_cross_entropy'."
+            f"Row {first_row + row} of y sums to {y[row].sum():g}, but class probabilities must "
+            "sum to 1. If a row can be in several classes or none, use loss='binary_cross_entropy'."
         )
 
 

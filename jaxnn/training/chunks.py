@@ -46,7 +46,7 @@ class Schedule(NamedTuple):
 
 
 class Chunk(NamedTuple):
-    """Step `k` reads the rows `order[k, :sizes[k]]`, for each `k` in `steps`. The rest is padding."""
+    """Step `k` reads the rows `order[k, :sizes[k]]`, for each `k` in `steps`."""
 
     data: Batch
     order: Any

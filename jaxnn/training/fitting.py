@@ -20,6 +20,8 @@ from jaxnn.training.runs import Run, plan_run
 
 QUIET_SECONDS = 3.0  # shorter runs show no progress bar, unless asked to
 
+Callback = Callable[[EpochReport], object]
+
 
 def fit(
     net: MLP,
@@ -37,7 +39,7 @@ def fit(
     sample_weight: Any = None,
     validation: Any = None,
     patience: int | None = None,
-    callback: Callable[[EpochReport], bool | None] | None = None,
+    callback: Callback | None = None,
     checkpoint: PathLike | None = None,
     progress: bool | None = None,
 ) -> FitResult:
@@ -104,33 +106,19 @@ def fit(
 
 
 def _train(
-    run: Run,
-    file: Checkpoint | None,
-    callback: Callable[[EpochReport], Any] | None,
-    show: bool | None,
+    run: Run, file: Checkpoint | None, callback: Callback | None, show: bool | None
 ) -> FitResult:
-    progress = file.resume() if file else run.start()
+    run, progress = file.resume() if file else (run, run.start())
     try:
         with _progress_bar(run, progress, show) as bar:
             runner = EpochRunner(run, bar.update, one_at_a_time=callback is not None)
             while not run.is_finished(progress):
-                bar.set_description(
-                    f"Epoch {progress.epoch + 1}/{run.schedule.epochs}", refresh=False
-                )
                 progress = runner.advance(progress)
-                metrics = {name: values[-1] for name, values in progress.history.items()}
-                figures = ", ".join(f"{name}={value:.4g}" for name, value in metrics.items())
-                bar.set_postfix_str(figures, refresh=False)
+                _label(bar, run, progress)
                 if file:
                     file.save_if_due(progress)
-                if callback:
-                    report = EpochReport(
-                        progress.epoch, metrics, run.for_raw_inputs(progress.params)
-                    )
-                    answer = callback(report)
-                    # Only a true boolean stops: `file.write(...)` and the like return numbers.
-                    if getattr(answer, "dtype", type(answer)) in (bool, np.bool_) and answer:
-                        break
+                if callback is not None and _asks_to_stop(callback, run, progress):
+                    break
         if file:
             file.save(progress)
         return run.result(progress)
@@ -144,6 +132,20 @@ def _train(
             with suppress(OSError):  # the first error is the one to report
                 file.save(progress)
         raise
+
+
+def _asks_to_stop(callback: Callback, run: Run, progress: Progress) -> bool:
+    answer = callback(
+        EpochReport(progress.epoch, progress.metrics(), run.for_raw_inputs(progress.params))
+    )
+    # Only a boolean counts: a callback such as `lambda report: file.write(...)` returns a number.
+    return getattr(answer, "dtype", type(answer)) in (bool, np.bool_) and bool(answer)
+
+
+def _label(bar: tqdm, run: Run, progress: Progress) -> None:
+    figures = ", ".join(f"{name}={value:.4g}" for name, value in progress.metrics().items())
+    bar.set_description(f"Epoch {progress.epoch}/{run.schedule.epochs}", refresh=False)
+    bar.set_postfix_str(figures, refresh=False)
 
 
 def _progress_bar(run: Run, progress: Progress, show: bool | None) -> tqdm:

@@ -56,7 +56,7 @@ class Progress(NamedTuple):
     """A run as it stood at the end of an epoch. Replacing it is one step that Ctrl-C cannot split.
 
     Its parameters read scaled inputs. `history` is shared between epochs and only grows, so it
-    may be one entry ahead of `epoch`.
+    may run ahead of `epoch`.
     """
 
     params: Params
@@ -66,6 +66,9 @@ class Progress(NamedTuple):
     best_params: Params | None = None
     best_epoch: int = 0
     first_loss: float | None = None
+
+    def metrics(self) -> dict[str, float]:
+        return {name: values[self.epoch - 1] for name, values in self.history.items() if values}
 
     def finished_history(self) -> dict[str, list[float]]:
         return {name: values[: self.epoch] for name, values in self.history.items()}

@@ -126,8 +126,8 @@ def plan_run(
         learning_rate = learning_rate or defaults.default_learning_rate(net, steps)
         if weight_decay is None:
             weight_decay = defaults.default_weight_decay(net, survey.rows)
-        numbers = (np.asarray(value, dtype) for value in (learning_rate, weight_decay, steps))
-        recipe = Recipe(*numbers, scaling.output_scale)
+        rate, decay, length = np.array([learning_rate, weight_decay, steps], dtype)
+        recipe = Recipe(rate, decay, length, scaling.output_scale)
     key = random_key(key)
     return Run(
         net=net,

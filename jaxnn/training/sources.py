@@ -164,7 +164,7 @@ class Loader:
         # A sum over the rows, so that a loader's own shuffling does not change it.
         total = 0
         for batch in self.checked_batches():
-            table = np.columnstack([array for array in batch if array is not None])
+            table = np.column_stack([array for array in batch if array is not None])
             total += sum(map(zlib.crc32, np.ascontiguousarray(table, self.dtype)))
         return {"rows": str(total)}
 

@@ -58,22 +58,19 @@ def train_steps(
         return Batch(scaled(x, scaling), y, weight / size)
 
     def gather_and_step(i: Array, carry: tuple[Any, Array]) -> tuple[Any, Array]:
+        state, losses = carry
         first = start + i * at_once
         batches = jax.vmap(read)(first + jnp.arange(at_once))
 
         def step(j: Any, carry: tuple[Any, Array]) -> tuple[Any, Array]:
-            batch = jax.tree.map(lambda array: take(array, j), batches)
-            params, opt_state, value = descend(
-                net, optimizer, *carry[0], batch, _key(seed, first + j)
-            )
-            return (params, opt_state), _put(carry[1], j, value)
+            (params, opt_state), values = carry
+            batch, key = jax.tree.map(lambda array: take(array, j), batches), _key(seed, first + j)
+            params, opt_state, value = descend(net, optimizer, params, opt_state, batch, key)
+            return (params, opt_state), _put(values, j, value)
 
-        inner = carry[0], jnp.zeros(at_once, data.x.dtype)
-        if at_once == 1:
-            state, values = step(0, inner)
-        else:
-            state, values = lax.fori_loop(0, jnp.minimum(at_once, stop - first), step, inner)
-        return state, _put(carry[1], i, values)
+        count = 1 if at_once == 1 else jnp.minimum(at_once, stop - first)  # XLA removes a loop of 1
+        state, values = lax.fori_loop(0, count, step, (state, jnp.zeros_like(losses[0])))
+        return state, _put(losses, i, values)
 
     losses = jnp.zeros((-(-min(len(order), MOST_STEPS_A_CALL) // at_once), at_once), data.x.dtype)
     state, losses = lax.fori_loop(0, -((start - stop) // at_once), gather_and_step, (state, losses))

@@ -1,4 +1,4 @@
-"""Time `fit` beside its peers. A figure is a whole call, checks and set-up included, over its steps.
+"""Time `fit` beside its peers. A figure is a whole call, set-up included, over its steps.
 
 If OPENBLAS_CORETYPE or OPENBLAS_L2_SIZE is set, unset both: they slow scikit-learn.
 """

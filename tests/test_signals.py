@@ -1,0 +1,113 @@
+"""Real processes, killed and interrupted."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+from support import assert_same, blobs
+
+import jaxnn
+from jaxnn import MLP
+from jaxnn.storage import read_file
+from jaxnn.training import checkpoints, steps
+
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
+
+NET = MLP((4, 16, 16, 3), loss="cross_entropy", dropout=0.2, norm="batch", residual=True)
+
+
+def train(**options):
+    return jaxnn.fit(NET, *blobs(), epochs=30, validation=blobs(50, seed=1), **options)
+
+
+def train_until_killed(path, moment, count):
+    """In a child process: die at the `count`th time that `moment` comes."""
+    from jaxnn.training import epochs
+
+    owner, name = {
+        "write": (os, "fsync"),
+        "rename": (os, "replace"),
+        "step": (epochs, "train_steps"),
+    }[moment]
+    original, calls = getattr(owner, name), iter(range(1, count))
+
+    def deadly(*arguments):
+        if next(calls, None) is None:
+            if moment == "write":
+                os.ftruncate(arguments[0], os.fstat(arguments[0]).st_size // 2)
+            os.kill(os.getpid(), signal.SIGKILL)
+        return original(*arguments)
+
+    setattr(owner, name, deadly)
+    checkpoints._TRAINING_PER_WRITE, steps.SECONDS_A_CALL = 0, 0  # every epoch, and every step
+    train(checkpoint=path)
+
+
+def test_twenty_kills_change_nothing(tmp_path):
+    path = tmp_path / "work" / "run.safetensors"
+    path.parent.mkdir()
+    # The children share compiled code, or each would spend seconds on it.
+    cache = {
+        "JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache"),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+        "JAX_DEFAULT_MATMUL_PRECISION": "highest",
+    }
+    moments = [("step", 1), ("step", 9), ("write", 1), ("rename", 1)]
+    moments += [("write", 2), ("step", 20), ("rename", 3), ("step", 33)] * 4
+    saved_epochs = []
+    for moment, count in moments:
+        child = subprocess.run(
+            [sys.executable, __file__, path, moment, str(count)], env=os.environ | cache
+        )
+        assert child.returncode == -signal.SIGKILL
+        saved_epochs.append(len(read_file(path)[1]["history.loss"]) if path.exists() else 0)
+    assert saved_epochs[:4] == [0] * 4
+    assert saved_epochs[4:] == sorted(set(saved_epochs[4:]))  # each of these saved more
+    assert_same(train(checkpoint=path), train())
+    assert os.listdir(path.parent) == [path.name]
+
+
+@pytest.mark.parametrize("with_checkpoint", [False, True])
+def test_ctrl_c_inside_an_epoch(with_checkpoint, tmp_path, monkeypatch):
+    from jaxnn.training import epochs
+
+    calls = []
+
+    def interrupt_in_third_epoch(*arguments):
+        calls.append(None)
+        if len(calls) == 2 * 13 + 5:  # 13 steps an epoch
+            signal.raise_signal(signal.SIGINT)
+        return steps.train_steps(*arguments)
+
+    options = {"checkpoint": tmp_path / "run"} if with_checkpoint else {}
+    monkeypatch.setattr(steps, "SECONDS_A_CALL", 0)
+    monkeypatch.setattr(checkpoints, "_TRAINING_PER_WRITE", 1e9)  # so Ctrl-C itself must save
+    monkeypatch.setattr(epochs, "train_steps", interrupt_in_third_epoch)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt) as caught:
+            train(**options)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    monkeypatch.undo()
+    assert len(calls) == 2 * 13 + 5
+    assert_same(caught.value.result, train(callback=lambda report: report.epoch == 2))
+    if with_checkpoint:
+        assert len(read_file(tmp_path / "run")[1]["history.loss"]) == 2
+        assert_same(train(**options), train())
+
+
+def test_long_epochs_are_cut_into_short_calls(monkeypatch):
+    clock, pace, spans = [0.0], steps.Pace(), []
+    monkeypatch.setattr(steps.time, "perf_counter", lambda: clock[0])
+    for start, stop in pace.spans(range(10_000)):
+        clock[0] += 0.01 * (stop - start) + (5 if start == 0 else 0)  # the first call compiles
+        spans.append(range(start, stop))
+    assert [step for span in spans for step in span] == list(range(10_000))
+    assert 0.5 < 0.01 * max(map(len, spans)) < 0.7
+
+
+if __name__ == "__main__":
+    train_until_killed(sys.argv[1], sys.argv[2], int(sys.argv[3]))

@@ -1,0 +1,142 @@
+"""Saved models."""
+
+import errno
+import json
+import os
+import pickle
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import safetensors.numpy
+from hypothesis import given, settings
+from numpy.testing import assert_allclose
+from support import error, networks, random_params
+
+import jaxnn
+from jaxnn import MLP, losses
+from jaxnn.storage import read_file
+
+FIXTURES = Path(__file__).parent / "fixtures"
+NET = MLP((3, 4, 2))
+
+
+@pytest.fixture
+def path(tmp_path, rng):
+    """A saved model."""
+    jaxnn.save(tmp_path / "model.safetensors", NET, random_params(NET, rng))
+    return tmp_path / "model.safetensors"
+
+
+@settings(max_examples=40)
+@given(net=networks())
+def test_round_trip(net, tmp_path):
+    params = random_params(net, np.random.default_rng(0))
+    jaxnn.save(str(tmp_path / "model"), net, jax.tree.map(lambda a: a.T.copy().T, params))
+    loaded_net, loaded = jaxnn.load(tmp_path / "model")
+    assert loaded_net == net
+    assert error(loaded, params) == 0
+    assert os.listdir(tmp_path) == ["model"]
+
+
+def test_float64_is_kept_or_refused(path, rng):
+    with jax.enable_x64(True):
+        params = random_params(NET, rng, np.float64)
+        jaxnn.save(path, NET, params)
+        assert error(jaxnn.load(path)[1], params) == 0
+    with pytest.raises(ValueError, match=r"^float64 needs JAX's x64 mode"):
+        jaxnn.load(path)
+
+
+def test_a_version_1_model_opens():
+    net, params = jaxnn.load(FIXTURES / "model-v1.safetensors")
+    assert net == MLP(
+        (3, 4, 4, 2),
+        activation=("gelu", "tanh"),
+        loss=losses.huber(2.0),
+        dropout=(0.25, 0),
+        norm="batch",
+        residual=True,
+    )
+    assert_allclose(jaxnn.predict(net, params, [1, -2, 3]), [1.0327706, -0.7030231], rtol=1e-5)
+
+
+def test_users_own_functions(path, rng):
+    # Named like built-in ones, which must not silently take their place.
+    own_relu = jaxnn.Activation("relu", jnp.sin, jnp.cos)
+    own_huber = jaxnn.Loss("huber", lambda a, y: (a - y).sum(-1), lambda a, y: a * 0 + 1)
+    net = MLP((3, 4, 4, 2), activation=[own_relu, "relu"], loss=own_huber)
+    jaxnn.save(path, net, random_params(net, rng))
+    with pytest.raises(ValueError, match=r"custom activation named 'relu'.*custom=\["):
+        jaxnn.load(path)
+    with pytest.raises(ValueError, match="custom loss named 'huber'"):
+        jaxnn.load(path, custom=[own_relu])
+    assert jaxnn.load(path, custom=[own_huber, own_relu])[0] == net
+
+
+def test_two_functions_of_one_name_are_refused(path, rng):
+    twins = [jaxnn.Activation("f", jnp.sin, jnp.cos), jaxnn.Activation("f", jnp.exp, jnp.exp)]
+    net = MLP((3, 4, 4, 2), activation=twins)
+    with pytest.raises(ValueError, match="named 'f'"):
+        jaxnn.save(path, net, random_params(net, rng))
+
+
+def test_a_file_cut_anywhere_is_called_truncated(path):
+    whole = path.read_bytes()
+    for length in range(len(whole)):
+        path.write_bytes(whole[:length])
+        with pytest.raises(ValueError, match="is truncated"):
+            jaxnn.load(path)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"a,b\n1,2\n" * 9, pickle.dumps({"w": [1]}), safetensors.numpy.save({"w": np.ones(2)})],
+    ids=["text", "pickle", "safetensors"],
+)
+def test_a_foreign_file(content, path):
+    path.write_bytes(content)
+    with pytest.raises(ValueError, match="is not a jaxnn file"):
+        jaxnn.load(path)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"format_version": "2"}, "newer jaxnn: it has format version 2"),
+        ({"network": "{"}, "is damaged"),
+        ({"network": json.dumps({"sizes": [3, 5, 2]})}, r"is damaged.*layers\.0\.w"),
+        ({"network": json.dumps({"sizes": [3, 4]})}, r"is damaged.*no place for layers\.1"),
+    ],
+)
+def test_altered_metadata(change, message, path):
+    metadata, tensors = read_file(path)
+    safetensors.numpy.save_file(tensors, path, metadata | change)
+    with pytest.raises(ValueError, match=message):
+        jaxnn.load(path)
+
+
+def test_a_failed_save_keeps_the_earlier_file(path, rng, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    before = path.read_bytes()
+    with pytest.raises(ValueError, match="do not fit"):
+        jaxnn.save(path, NET, random_params(MLP((3, 2)), rng))
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match=r"No space left.*model\.safetensors'"):
+        jaxnn.save(path, NET, random_params(NET, rng))
+    assert path.read_bytes() == before
+    assert os.listdir(path.parent) == [path.name]
+
+
+def test_saving_keeps_links_and_permissions(path, rng):
+    link, params = path.with_name("link"), random_params(NET, rng)
+    link.symlink_to(path)
+    path.chmod(0o600)
+    jaxnn.save(link, NET, params)
+    assert link.is_symlink()
+    assert path.stat().st_mode & 0o777 == 0o600
+    assert error(jaxnn.load(path)[1], params) == 0
