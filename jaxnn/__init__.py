@@ -8,6 +8,9 @@ from jaxnn.activations import Activation
 from jaxnn.delta_rule import backprop
 from jaxnn.descent import update
 from jaxnn.diagnostics.differences import finite_differences
+from jaxnn.diagnostics.explanation import Explanation, explain
+from jaxnn.diagnostics.gradient_check import GradientReport, check_gradients
+from jaxnn.diagnostics.tracing import LayerTrace, gradient_norms, trace
 from jaxnn.forward_pass import forward, loss
 from jaxnn.losses import Loss
 from jaxnn.network import MLP
@@ -22,29 +25,36 @@ __all__ = [
     "Activation",
     "DivergenceError",
     "EpochReport",
+    "Explanation",
     "FitResult",
+    "GradientReport",
     "Layer",
+    "LayerTrace",
     "Loss",
     "Params",
     "activations",
     "backprop",
+    "check_gradients",
     "decay_mask",
+    "explain",
     "finite_differences",
     "fit",
     "forward",
     "from_weights",
+    "gradient_norms",
     "init",
     "load",
     "loss",
     "losses",
     "predict",
     "save",
+    "trace",
     "update",
 ]
 
 
 def __getattr__(name: str) -> ModuleType:
-    # This one needs an optional package, so it is imported on first use.
-    if name == "onnx":
+    # These need optional packages, so they are imported on first use.
+    if name in ("onnx", "plot"):
         return importlib.import_module(f"jaxnn.{name}")
     raise AttributeError(f"module 'jaxnn' has no attribute {name!r}")

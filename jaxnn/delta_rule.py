@@ -33,9 +33,18 @@ def output_delta(net: MLP, last: Activity, y: Array) -> Float[Array, "rows outpu
     return net.plan[-1].activation.backward(last.z, slope)
 
 
-def backward(net: MLP, params: Params, activities: list[Activity], delta: Array) -> Params:
-    """Carry the output delta back through the layers, and return every gradient."""
-    grads: list[Layer] = []
+class Blame(NamedTuple):
+    """What one layer computed on the way back: the derivatives of the loss."""
+
+    grad_a: Float[Array, "rows outputs"] | None  # None in the last layer
+    grad_u: Float[Array, "rows outputs"]  # the same as delta, unless the layer is normalised
+    delta: Float[Array, "rows outputs"]
+    grads: Layer
+
+
+def backward(net: MLP, params: Params, activities: list[Activity], delta: Array) -> list[Blame]:
+    """Carry the output delta back through the layers."""
+    blames: list[Blame] = []
     grad_a = None
     for i in reversed(range(len(params.layers))):
         plan, layer, seen = net.plan[i], params.layers[i], activities[i]
@@ -43,28 +52,32 @@ def backward(net: MLP, params: Params, activities: list[Activity], delta: Array)
         # A hidden layer's delta: what came back from downstream, times the activation's slope.
         if grad_a is not None:
             delta = plan.activation.backward(seen.u, dropout_backward(grad_a, seen.mask))
-        grad_norm = None
+        grad_u, grad_norm = delta, None
         if layer.norm and seen.moments:
-            delta, grad_norm = norm_backward(layer.norm, seen.z, seen.moments, delta)
+            delta, grad_norm = norm_backward(layer.norm, seen.z, seen.moments, grad_u)
 
         # A weight's gradient: the activation at its start times the delta at its end.
         grad_w = seen.a_prev.T @ delta
         grad_b = None if layer.b is None else delta.sum(0)
-        grads.insert(0, Layer(grad_w, grad_b, grad_norm))
+        blames.insert(0, Blame(grad_a, grad_u, delta, Layer(grad_w, grad_b, grad_norm)))
 
         # dL/da for the layer upstream: the deltas, sent back along the same weights.
         # (For the first layer nothing reads it, and jax.jit leaves it out.)
         sent_back = delta @ layer.w.T
         grad_a = sent_back + grad_a if plan.residual and grad_a is not None else sent_back
-    return Params(tuple(grads))
+    return blames
 
 
 class Pass(NamedTuple):
     """The outcome of going forward and back once."""
 
     value: Float[Array, ""]
-    grads: Params
     activities: list[Activity]
+    blames: list[Blame]
+
+    @property
+    def grads(self) -> Params:
+        return Params(tuple(blame.grads for blame in self.blames))
 
 
 def forward_and_back(net: MLP, params: Params, batch: Batch, key: Array | None) -> Pass:
@@ -72,7 +85,7 @@ def forward_and_back(net: MLP, params: Params, batch: Batch, key: Array | None) 
     activities = run_layers(net, params, batch.x, key, batch.weight)
     value = total_loss(net, activities[-1], batch.y, batch.weight)
     delta = batch.weight[:, None] * output_delta(net, activities[-1], batch.y)
-    return Pass(value, backward(net, params, activities, delta), activities)
+    return Pass(value, activities, backward(net, params, activities, delta))
 
 
 def backprop(
@@ -103,5 +116,5 @@ def backprop(
 
 @jax.jit
 def _backprop(net: MLP, params: Params, batch: Batch, key: Array | None) -> tuple[Array, Params]:
-    value, grads, _ = forward_and_back(net, params, with_mean_weights(params, batch), key)
-    return value, grads
+    outcome = forward_and_back(net, params, with_mean_weights(params, batch), key)
+    return outcome.value, outcome.grads

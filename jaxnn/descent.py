@@ -75,7 +75,8 @@ def descend(
     net: MLP, optimizer: Any, params: Params, opt_state: Any, batch: Batch, key: Array | None
 ) -> tuple[Params, optax.OptState, Array]:
     """The step that `update` and `fit` share. It uses the batch's weights as they are."""
-    value, grads, activities = forward_and_back(net, params, batch, key)
+    outcome = forward_and_back(net, params, batch, key)
+    value, grads = outcome.value, outcome.grads
     # Most optimisers ignore the keywords. Polyak's step size and line searches need them.
     updates, opt_state = optax.with_extra_args_support(optimizer).update(
         grads,
@@ -90,7 +91,7 @@ def descend(
         pool(layer.norm.running, seen.moments, batch.weight)
         if layer.norm and layer.norm.running and seen.moments
         else None
-        for layer, seen in zip(params.layers, activities, strict=True)
+        for layer, seen in zip(params.layers, outcome.activities, strict=True)
     ]
     return with_running(optax.apply_updates(params, updates), running), opt_state, value
 

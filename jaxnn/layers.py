@@ -59,13 +59,13 @@ def norm_forward(norm: Norm, z: Array, weight: Array | None) -> tuple[Array, Mom
         share = shares(weight)[:, None]
         mean = (share * z).sum(0, keepdims=True)
         moments = Moments(mean, (share * (z - mean) ** 2).sum(0, keepdims=True), share)
-    u = norm.gain[None] * _standardised(z, moments)
+    u = norm.gain[None] * standardised(z, moments)
     return (u if norm.shift is None else u + norm.shift[None]), moments
 
 
 def norm_backward(norm: Norm, z: Array, moments: Moments, grad_u: Array) -> tuple[Array, Norm]:
     """Turn dL/du into dL/dz, and return the gradients of the gain and the shift too."""
-    z_hat = _standardised(z, moments)
+    z_hat = standardised(z, moments)
     grad_gain, grad_shift = (grad_u * z_hat).sum(0), grad_u.sum(0)
     g = grad_u * norm.gain[None]  # dL/dz_hat
     # z also moves the mean and the variance. Those two paths are the two terms subtracted.
@@ -81,7 +81,7 @@ def norm_backward(norm: Norm, z: Array, moments: Moments, grad_u: Array) -> tupl
     return g * lax.rsqrt(moments.variance + EPSILON), grads
 
 
-def _standardised(z: Array, moments: Moments) -> Array:
+def standardised(z: Array, moments: Moments) -> Array:
     return (z - moments.mean) * lax.rsqrt(moments.variance + EPSILON)
 
 

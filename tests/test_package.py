@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 
 def python(*arguments):
@@ -26,3 +27,11 @@ def test_main_reaches_97_percent():
     output = python("-m", "jaxnn").stdout
     assert re.search(r"Device: \w+.*\nTime: [\d.]+ s", output)
     assert float(re.search(r"accuracy: ([\d.]+)%", output)[1]) >= 97
+
+
+def test_the_readmes_snippets_run(tmp_path, monkeypatch):
+    readme = (Path(__file__).parents[1] / "README.md").read_text(encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec("\n".join(re.findall(r"(?s)```python\n(.*?)```", readme)), names)
+    assert (names["labels"] == names["y"]).mean() > 0.95

@@ -72,24 +72,29 @@ def test_hundred_steps_by_nudging(dtype):
     assert_allclose(jaxnn.forward(NET, params, X), [[-0.0174781]], atol=2e-5)
 
 
+# The numbers of Matt Mazur's "A Step by Step Backpropagation Example", with the biases learnt too.
+MAZUR = (
+    MLP((2, 2, 2), activation="sigmoid", output="sigmoid", loss="half_sse"),
+    [[[0.15, 0.25], [0.2, 0.3]], [[0.4, 0.5], [0.45, 0.55]]],
+    [[0.35, 0.35], [0.6, 0.6]],
+    [[0.05, 0.1]],
+    [[0.01, 0.99]],
+)
+MAZUR_AFTER = [
+    [0.1497807161, 0.2497511436, 0.1995614323, 0.2995022873],
+    [0.3456143227, 0.3450228726],
+    [0.3589164797, 0.5113012702, 0.4086661861, 0.5613701211],
+    [0.5307507192, 0.6190491183],
+]
+
+
 def test_mazur_step(x64):
-    """The numbers of Matt Mazur's "A Step by Step Backpropagation Example", with biases learnt."""
-    net, sgd = (
-        MLP((2, 2, 2), activation="sigmoid", output="sigmoid", loss="half_sse"),
-        optax.sgd(0.5),
-    )
-    weights = [[[0.15, 0.25], [0.2, 0.3]], [[0.4, 0.5], [0.45, 0.55]]]
-    params, x = jaxnn.from_weights(net, weights, [[0.35, 0.35], [0.6, 0.6]]), [[0.05, 0.1]]
-    after, _, value = jaxnn.update(net, sgd, params, sgd.init(params), x, [[0.01, 0.99]])
-    expected = [
-        [0.1497807161, 0.2497511436, 0.1995614323, 0.2995022873],
-        [0.3456143227, 0.3450228726],
-        [0.3589164797, 0.5113012702, 0.4086661861, 0.5613701211],
-        [0.5307507192, 0.6190491183],
-    ]
+    (net, weights, biases, x, y), sgd = MAZUR, optax.sgd(0.5)
+    params = jaxnn.from_weights(net, weights, biases)
+    after, _, value = jaxnn.update(net, sgd, params, sgd.init(params), x, y)
     assert_allclose(jaxnn.forward(net, params, x), [[0.7513650696, 0.7729284653]], atol=1e-10)
     assert_allclose(value, 0.2983711088, atol=1e-10)
-    assert_allclose(flat(after), flat(expected), atol=1e-10)
+    assert_allclose(flat(after), flat(MAZUR_AFTER), atol=1e-10)
 
 
 def test_delta_rule_node_by_node(x64, rng):

@@ -1,5 +1,6 @@
 """The gradient found by nudging each weight and watching the loss."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,7 @@ from jax.flatten_util import ravel_pytree
 
 from jaxnn.arguments import by_name, number
 from jaxnn.batches import Batch, as_batch
+from jaxnn.diagnostics.precision import cast, highest_precision
 from jaxnn.forward_pass import training_key, weighted_loss, with_mean_weights
 from jaxnn.network import MLP
 from jaxnn.parameters import Params, with_running
@@ -61,7 +63,7 @@ def finite_differences(
     arguments = (net, params, batch, training_key(net, key), step)
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(arguments)):
         return _nudge_each(*arguments, central=central, dtype=params.layers[0].w.dtype)
-    with jax.enable_x64(True), jax.core.eval_context():
+    with highest_precision():
         return _nudge_each(*arguments, central=central, dtype=jnp.float64)
 
 
@@ -69,7 +71,7 @@ def finite_differences(
 def _nudge_each(
     net: MLP, params: Params, batch: Batch, key: Array | None, h: float, central: bool, dtype: Any
 ) -> Params:
-    flat, unflatten = ravel_pytree(jax.tree.map(lambda leaf: leaf.astype(dtype), params))
+    flat, unflatten = ravel_pytree(cast(params, dtype))
     batch = with_mean_weights(unflatten(flat), batch)
 
     def loss_at(point: Array) -> Array:
@@ -78,15 +80,26 @@ def _nudge_each(
 
     here = loss_at(flat)
 
-    def slope(index: Array) -> Array:
-        nudge = (jnp.arange(flat.size) == index).astype(dtype) * jnp.asarray(h, dtype)
+    def slope(direction: Array) -> Array:
+        nudge = direction * jnp.asarray(h, dtype)
         if central:
             return (loss_at(flat + nudge) - loss_at(flat - nudge)) / (2 * h)
         return (loss_at(flat + nudge) - here) / h
 
-    at_once = max(1, _NUMBERS_AT_ONCE // (flat.size + len(batch.x) * sum(net.sizes)))
-    slopes = lax.map(slope, jnp.arange(flat.size), batch_size=min(at_once, flat.size))
+    slopes = for_each_direction(slope, jnp.arange(flat.size), flat, net, batch)
     grads = jax.tree.map(lambda g, p: g.astype(p.dtype), unflatten(slopes.astype(dtype)), params)
     # Running statistics move the loss, but they are not learnt.
     running = [layer.norm and layer.norm.running for layer in grads.layers]
     return with_running(grads, jax.tree.map(jnp.zeros_like, running))
+
+
+def for_each_direction(
+    function: Callable[[Array], Any], indices: Array, flat: Array, net: MLP, batch: Batch
+) -> Any:
+    """Call `function` on the unit vector of each index, as many at once as memory allows."""
+    at_once = max(1, _NUMBERS_AT_ONCE // (flat.size + len(batch.x) * sum(net.sizes)))
+    return lax.map(
+        lambda index: function((jnp.arange(flat.size) == index).astype(flat.dtype)),
+        indices,
+        batch_size=min(at_once, len(indices)),
+    )

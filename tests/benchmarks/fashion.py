@@ -36,7 +36,9 @@ def main():
             start = time.perf_counter()
             result = jaxnn.fit(net, x, y, key=key, progress=False, **settings)
             seconds = time.perf_counter() - start
-            accuracies.append((jaxnn.predict(net, result.params, x_test).argmax(1) == y_test).mean())
+            accuracies.append(
+                (jaxnn.predict(net, result.params, x_test).argmax(1) == y_test).mean()
+            )
             print(f"{name}, key {key}: {accuracies[-1]:.2%} in {seconds:.1f} s", flush=True)
         print(f"{name}: mean {np.mean(accuracies):.2%}")
 

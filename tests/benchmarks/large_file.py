@@ -57,7 +57,10 @@ def main():
     options = parser.parse_args()
     sizes, rng = WORKLOADS[options.workload].sizes, np.random.default_rng(2)
     net, rows = jaxnn.MLP(sizes, loss="cross_entropy"), int(options.gigabytes * 1e9 / 4 / sizes[0])
-    y, y_test = rng.integers(sizes[-1], size=rows, dtype=np.int8), rng.integers(sizes[-1], size=50_000)
+    y, y_test = (
+        rng.integers(sizes[-1], size=rows, dtype=np.int8),
+        rng.integers(sizes[-1], size=50_000),
+    )
     fit = partial(jaxnn.fit, net, epochs=options.epochs, batch_size=512, progress=False)
     describe_machine()
     with tempfile.TemporaryDirectory() as folder:

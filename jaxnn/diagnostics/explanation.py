@@ -1,0 +1,113 @@
+"""One step of gradient descent, written out with the numbers put into the formulas.
+
+Every value comes from the library's one forward and backward pass.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxnn.arguments import number, positive_integer
+from jaxnn.batches import Batch, as_batch
+from jaxnn.delta_rule import forward_and_back
+from jaxnn.diagnostics.formulas import Writer
+from jaxnn.diagnostics.precision import check_concrete, highest_precision
+from jaxnn.diagnostics.worksheet import Explanation, Quantity, Worksheet
+from jaxnn.forward_pass import loss_arguments, training_key, with_mean_weights
+from jaxnn.layers import EPSILON, standardised
+from jaxnn.network import MLP
+from jaxnn.parameters import Params
+
+MAX_WEIGHTS, MAX_ROWS = 200, 10
+
+
+def explain(
+    net: MLP,
+    params: Params,
+    x: Any,
+    y: Any,
+    learning_rate: float = 0.1,
+    *,
+    digits: int = 7,
+    sample_weight: Any = None,
+    key: Array | int | None = None,
+) -> Explanation:
+    """Write out the forward pass, the loss, the deltas, the gradients and a plain descent step.
+
+    It computes in float64 and rounds only to print. It takes up to 200 weights and 10 rows; with
+    several rows, the first index of `x`, `y`, `z`, `a` and `δ` is the row.
+
+    Args:
+        net: The network.
+        params: Its parameters.
+        x: As in `loss`.
+        y: As in `loss`.
+        learning_rate: The rate `η` of the step.
+        digits: How many significant digits to print.
+        sample_weight: As in `loss`.
+        key: As in `forward`.
+
+    Examples:
+        >>> import jaxnn
+        >>> net = jaxnn.MLP((1, 1), loss="half_sse", bias=False)
+        >>> params = jaxnn.from_weights(net, [[[2.0]]])
+        >>> print(str(jaxnn.explain(net, params, [[3.0]], [[5.0]], 0.5)).splitlines()[-1].strip())
+        new w1[1,1] = w1[1,1] − η·∂L/∂w1[1,1] = 2 − 0.5·3 = 0.5
+    """
+    batch, key = as_batch(net, params, x, y, sample_weight), training_key(net, key)
+    check_concrete("explain", (params, batch, key))
+    rate = Quantity("η", number("learning_rate", learning_rate, zero=True))
+    sheet = Worksheet(positive_integer("digits", digits))
+    if net.weight_count > MAX_WEIGHTS or len(batch.x) > MAX_ROWS:
+        raise ValueError(
+            f"explain takes up to {MAX_WEIGHTS} weights and {MAX_ROWS} rows, not "
+            f"{net.weight_count:,} and {len(batch.x):,}. For more, use jaxnn.trace."
+        )
+    with highest_precision():
+        values = jax.device_get(_compute(net, *jax.tree.map(_as_typed, (params, batch)), key))
+    writer = Writer(net, values, sheet, len(batch.x))
+    layers = range(1, len(net.sizes))
+    for layer in layers:
+        writer.forward(layer)
+    writer.loss()
+    writer.output_deltas()
+    for layer in reversed(layers[:-1]):
+        writer.hidden_deltas(layer)
+    for layer in reversed(layers):
+        writer.gradients(layer)
+    writer.update(rate)
+    return Explanation(sheet.sections)
+
+
+def _as_typed(array: Any) -> np.ndarray:
+    """In float64, as its author typed it: float32's 0.8 becomes 0.8, not 0.800000012."""
+    array = np.asarray(array)
+    return array.astype(str).astype(np.float64) if array.dtype.kind == "f" else array
+
+
+@jax.jit
+def _compute(net: MLP, params: Params, batch: Batch, key: Array | None) -> dict[str, Any]:
+    """Every array of the step, under its symbol."""
+    batch = with_mean_weights(params, batch)
+    value, activities, blames = forward_and_back(net, params, batch, key)
+    arguments, share = loss_arguments(net, activities[-1], batch.y), batch.weight
+    values = {"x": batch.x, "y": arguments[1], "s": share, "L": value}
+    values["ℓ"] = net.objective.function(*arguments)
+    layers = zip(net.plan, params.layers, activities, blames, strict=True)
+    for n, (plan, layer, seen, blame) in enumerate(layers, 1):
+        found = {"z": seen.z, "u": seen.u, "h": plan.activation.function(seen.u), "m": seen.mask}
+        found |= {"a": seen.a, "f′": plan.activation.backward(seen.u, jnp.ones_like(seen.u))}
+        found |= {"δ": blame.delta, "∂L/∂a": blame.grad_a, "∂L/∂u": blame.grad_u}
+        found |= {"w": layer.w, "b": layer.b, "∂L/∂w": blame.grads.w, "∂L/∂b": blame.grads.b}
+        if layer.norm and seen.moments and (grads := blame.grads.norm):
+            found |= {"γ": layer.norm.gain, "β": layer.norm.shift}
+            found |= {"∂L/∂γ": grads.gain, "∂L/∂β": grads.shift}
+            found |= {"μ": seen.moments.mean.ravel(), "ẑ": standardised(seen.z, seen.moments)}
+            found |= {"σ": jnp.sqrt(seen.moments.variance.ravel() + EPSILON)}
+            found |= {"∂L/∂ẑ": blame.grad_u * layer.norm.gain[None], "batch": seen.moments.share}
+        values |= {f"{name}{n}": array for name, array in found.items() if array is not None}
+    values[f"∂L/∂a{len(net.plan)}"] = share[:, None] * net.objective.derivative(*arguments)
+    return values

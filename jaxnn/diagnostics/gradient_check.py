@@ -1,0 +1,226 @@
+"""The delta rule, checked against `jax.grad` and against central differences."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from jaxnn.batches import Batch, as_batch
+from jaxnn.delta_rule import forward_and_back
+from jaxnn.diagnostics.differences import for_each_direction
+from jaxnn.diagnostics.precision import cast, check_concrete, highest_precision
+from jaxnn.forward_pass import (
+    Activity,
+    loss_arguments,
+    run_layers,
+    total_loss,
+    training_key,
+    weighted_loss,
+    with_mean_weights,
+)
+from jaxnn.network import MLP
+from jaxnn.parameters import Params, named_leaves
+
+TOLERANCE = 1e-5
+_STEP = 1e-6  # as a share of an array's largest entry
+_NUDGING_WORK = 10**9  # multiplications; beyond this, only a sample of each array is nudged
+_JUMP = 1e-3  # a slope that changes by more than this during a nudge has passed a kink
+
+
+class Comparison(NamedTuple):
+    """One array of parameters. An error is the largest difference over the largest entry."""
+
+    name: str
+    size: int
+    autodiff_error: float
+    nudging_error: float
+    nudged: int  # how many entries `nudging_error` covers
+
+    @property
+    def ok(self) -> bool:
+        return self.autodiff_error < TOLERANCE and self.nudging_error < TOLERANCE
+
+
+@dataclass(frozen=True, repr=False)
+class GradientReport:
+    """The outcome of `check_gradients`. It prints as a table.
+
+    Attributes:
+        ok: Whether every error is below 1e-5.
+        layer: If not, the index in `params.layers` at which the fault enters the backward pass.
+        verdict: The same in words, naming the function to mend.
+        comparisons: For each array of parameters: its `name`, `size`, `autodiff_error` and
+            `nudging_error`, and how many entries were `nudged`.
+    """
+
+    ok: bool
+    layer: int | None
+    verdict: str
+    comparisons: tuple[Comparison, ...]
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        width = max(len(row.name) for row in self.comparisons)
+        lines = [f"{'parameter':{width}}  vs jax.grad  vs nudging  {'nudged':>14}"]
+        lines += [
+            f"{row.name:{width}}  {row.autodiff_error:11.1e}  {row.nudging_error:10.1e}  "
+            f"{f'{row.nudged} of {row.size}':>14}  {'ok' if row.ok else 'WRONG'}"
+            for row in self.comparisons
+        ]
+        return "\n".join([*lines, self.verdict])
+
+
+def check_gradients(
+    net: MLP,
+    params: Params,
+    x: Any,
+    y: Any,
+    *,
+    sample_weight: Any = None,
+    key: Array | int | None = None,
+) -> GradientReport:
+    """Compare `backprop` with `jax.grad` and with central differences, in float64.
+
+    Every entry is compared with `jax.grad`. In a large network, only a sample of each array is
+    nudged. A nudge that crosses a kink says nothing about the slope, and is left out. If a unit
+    sits exactly on a kink, where there is no one right slope, the check moves slightly off it.
+
+    The arguments are those of `loss`.
+
+    Examples:
+        >>> import jax.numpy as jnp, jaxnn
+        >>> wrong = jaxnn.Activation("sine", jnp.sin, lambda z: -jnp.cos(z))
+        >>> net = jaxnn.MLP((2, 3, 3, 1), activation=["tanh", wrong])
+        >>> report = jaxnn.check_gradients(net, jaxnn.init(net, 0), [[1.0, 2.0]], [0.5])
+        >>> report.ok, report.layer
+        (False, 1)
+    """
+    batch, key = as_batch(net, params, x, y, sample_weight), training_key(net, key)
+    check_concrete("check_gradients", (params, batch, key))
+    rng = np.random.default_rng(0)
+    with highest_precision():
+        params = cast(jax.device_get(params), np.float64)
+        batch = with_mean_weights(params, batch)
+        found = jax.device_get(_differentiate(net, params, batch, key))
+        if not np.isfinite(found.value):
+            raise ValueError(f"The loss is {found.value}. Look for NaN in x, y and params.")
+        if found.on_kink and all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(found.rule)):
+            params = jax.tree.map(lambda a: a + 1e-3 * _scale(a) * rng.random(a.shape), params)
+            found = jax.device_get(_differentiate(net, params, batch, key))
+        comparisons = _compare(net, params, batch, key, found, rng)
+    wrong = [int(row.name.split(".")[1]) for row in comparisons if not row.ok]
+    if not wrong:
+        return GradientReport(True, None, "The gradients are right.", comparisons)
+    layer = max(wrong)  # the backward pass carries a fault to every layer before it
+    suspect = f"activation {net.plan[layer].activation.name!r}"
+    if layer == len(net.plan) - 1 and (found.output_is_right or net.objective.from_logits):
+        suspect = f"loss {net.objective.name!r}"
+    verdict = f"The fault enters at params.layers[{layer}]: check the derivative of the {suspect}."
+    return GradientReport(False, layer, verdict, comparisons)
+
+
+class _Found(NamedTuple):
+    value: Any
+    rule: Params
+    autodiff: Params
+    on_kink: Any
+    output_is_right: Any
+
+
+@jax.jit
+def _differentiate(net: MLP, params: Params, batch: Batch, key: Array | None) -> _Found:
+    outcome = forward_and_back(net, params, batch, key)
+    left, right = (_slopes(net, outcome.activities, batch.y, shift) for shift in (-1e-9, 1e-9))
+    output, z = net.plan[-1].activation, outcome.activities[-1].z
+    probe = jnp.broadcast_to(jnp.arange(1.0, z.shape[1] + 1), z.shape)
+    return _Found(
+        outcome.value,
+        outcome.grads,
+        jax.grad(weighted_loss, argnums=1)(net, params, batch, key),
+        _jumps(left, right),
+        jnp.allclose(output.backward(z, probe), jax.vjp(output.function, z)[1](probe)[0]),
+    )
+
+
+def _slopes(net: MLP, activities: list[Activity], y: Array, shift: float = 0) -> list[Array]:
+    """Every slope that the backward pass multiplies by, a little to one side."""
+    outputs, *rest = loss_arguments(net, activities[-1], y)
+    return [net.objective.derivative(outputs + shift, *rest)] + [
+        plan.activation.backward(seen.u + shift, jnp.ones_like(seen.u))
+        for plan, seen in zip(net.plan, activities, strict=True)
+    ]
+
+
+def _jumps(left: list[Array], right: list[Array]) -> Array:
+    gaps = [
+        abs(a - b).max() > _JUMP * jnp.maximum(abs(a).max(), 1e-3)
+        for a, b in zip(left, right, strict=True)
+    ]
+    return jnp.stack(gaps).any()
+
+
+@jax.jit
+def _nudge(
+    net: MLP, params: Params, batch: Batch, key: Array | None, indices: Array, steps: Array
+) -> tuple[Array, Array]:
+    """The central difference at each index, and whether it crossed a kink."""
+    flat, unflatten = ravel_pytree(params)
+
+    def visit(point: Array) -> tuple[Array, list[Array]]:
+        activities = run_layers(net, unflatten(point), batch.x, key, batch.weight)
+        value = total_loss(net, activities[-1], batch.y, batch.weight)
+        return value, _slopes(net, activities, batch.y)
+
+    def difference(direction: Array) -> tuple[Array, Array]:
+        (low, left), (high, right) = (
+            visit(flat - direction * steps),
+            visit(flat + direction * steps),
+        )
+        return (high - low) / (2 * direction @ steps), _jumps(left, right)
+
+    return for_each_direction(difference, indices, flat, net, batch)
+
+
+def _scale(array: np.ndarray) -> float:
+    return max(abs(array).max(), 1e-2)
+
+
+def _compare(
+    net: MLP,
+    params: Params,
+    batch: Batch,
+    key: Array | None,
+    found: _Found,
+    rng: np.random.Generator,
+) -> tuple[Comparison, ...]:
+    arrays = named_leaves(params)
+    sizes = [array.size for array in arrays.values()]
+    owner = np.repeat(list(range(len(sizes))), sizes)  # which array each entry belongs to
+    steps = np.array([_STEP * _scale(array) for array in arrays.values()])
+    most = max(4, _NUDGING_WORK // (len(owner) * len(batch.x) * len(sizes)))
+    learnt = {i: name for i, name in enumerate(arrays) if ".running." not in name}
+    picked = np.concatenate([rng.permutation(np.flatnonzero(owner == i))[:most] for i in learnt])
+    nudged, kinked = jax.device_get(_nudge(net, params, batch, key, picked, steps[owner]))
+    rule, autodiff = (
+        np.concatenate([leaf.ravel() for leaf in jax.tree.leaves(grads)])
+        for grads in (found.rule, found.autodiff)
+    )
+
+    comparisons = []
+    for i, name in learnt.items():
+        mine, usable = owner == i, (owner[picked] == i) & ~kinked
+        # The floors keep rounding from looking like an error where a gradient is nearly zero.
+        largest = max(abs(autodiff[mine]).max(), 1e-8 * abs(autodiff).max(), 1e-8)
+        rounding = 64 * np.finfo(np.float64).eps * max(abs(found.value), 1) / steps[i]
+        autodiff_error = abs(rule - autodiff)[mine].max() / largest
+        gaps = abs(rule[picked] - nudged)[usable]
+        nudging_error = gaps.max(initial=0) / max(largest, rounding / TOLERANCE)
+        errors = float(autodiff_error), float(nudging_error)
+        comparisons.append(Comparison(name, sizes[i], *errors, nudged=int(usable.sum())))
+    return tuple(comparisons)

@@ -1,0 +1,108 @@
+"""What the forward and backward pass computed, layer by layer and row by row."""
+
+from functools import reduce
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float
+
+from jaxnn.batches import Batch, as_batch
+from jaxnn.delta_rule import forward_and_back
+from jaxnn.forward_pass import training_key, with_mean_weights
+from jaxnn.layers import Norm, standardised
+from jaxnn.network import MLP
+from jaxnn.parameters import Params, dtype_of
+
+
+class LayerTrace(NamedTuple):
+    """One layer's part in a forward and backward pass.
+
+    Attributes:
+        z: `a_prev @ w + b`, shaped (rows, outputs).
+        a: The layer's output, after any dropout and residual sum. Shaped like `z`.
+        delta: `dL/dz`, shaped like `z`. `L` is a mean, so this includes the factor 1 / rows.
+        grad_w: Shaped (inputs, outputs).
+        grad_b: Shaped (outputs,), or `None` if the layer has no bias.
+        grad_norm: The gradients of the normalisation's parameters, or `None`.
+    """
+
+    z: Float[Array, "rows outputs"]
+    a: Float[Array, "rows outputs"]
+    delta: Float[Array, "rows outputs"]
+    grad_w: Float[Array, "inputs outputs"]
+    grad_b: Float[Array, " outputs"] | None
+    grad_norm: Norm | None
+
+
+def trace(
+    net: MLP,
+    params: Params,
+    x: Any,
+    y: Any,
+    *,
+    sample_weight: Any = None,
+    key: Array | int | None = None,
+) -> list[LayerTrace]:
+    """Run `backprop`, and return all that it computed: one entry for each of `params.layers`.
+
+    The arguments are those of `loss`.
+
+    Examples:
+        >>> import jaxnn
+        >>> net = jaxnn.MLP((1, 1), loss="half_sse")
+        >>> (layer,) = jaxnn.trace(net, jaxnn.from_weights(net, [[[2.0]]]), [[3.0]], [[5.0]])
+        >>> print(layer.z, layer.delta, layer.grad_w)
+        [[6.]] [[1.]] [[3.]]
+    """
+    batch = as_batch(net, params, x, y, sample_weight)
+    return _trace(net, params, batch, training_key(net, key))
+
+
+@jax.jit
+def _trace(net: MLP, params: Params, batch: Batch, key: Array | None) -> list[LayerTrace]:
+    _, activities, blames = forward_and_back(net, params, with_mean_weights(params, batch), key)
+    return [
+        LayerTrace(seen.z, seen.a, blame.delta, *blame.grads)
+        for seen, blame in zip(activities, blames, strict=True)
+    ]
+
+
+def gradient_norms(
+    net: MLP, params: Params, x: Any, y: Any, *, key: Array | int | None = None
+) -> Float[Array, " rows"]:
+    """For each row, the length of the gradient of that row's own loss, over all parameters.
+
+    A row's `grad_w` is the outer product of its `a_prev` and its `delta`, so its length is the
+    product of theirs, and no row's gradient is ever formed. The arguments are those of `loss`.
+
+    Returns:
+        Shaped (rows,).
+    """
+    batch = as_batch(net, params, x, y, None)
+    if key is not None and any(layer.norm == "batch" for layer in net.plan):
+        raise ValueError(
+            "In training mode batch normalisation mixes the rows, so no row has a gradient of "
+            "its own. Leave out key=."
+        )
+    return _gradient_norms(net, params, batch, training_key(net, key))
+
+
+@jax.jit
+def _gradient_norms(net: MLP, params: Params, batch: Batch, key: Array | None) -> Array:
+    def length(rows: Array) -> Array:
+        return jnp.linalg.norm(rows, axis=1)
+
+    ones = jnp.ones(len(batch.x), dtype_of(params))  # a sum of losses, so no row is divided by n
+    _, activities, blames = forward_and_back(net, params, batch._replace(weight=ones), key)
+    lengths = []
+    for layer, seen, blame in zip(params.layers, activities, blames, strict=True):
+        lengths.append(length(seen.a_prev) * length(blame.delta))
+        if layer.b is not None:
+            lengths.append(length(blame.delta))
+        if layer.norm and seen.moments:
+            lengths.append(length(blame.grad_u * standardised(seen.z, seen.moments)))
+            if layer.norm.shift is not None:
+                lengths.append(length(blame.grad_u))
+    return reduce(jnp.hypot, lengths)  # the root of the sum of squares, safe from overflow
