@@ -4,7 +4,7 @@ site_description: Feed-forward neural networks in JAX, with backpropagation deri
 theme:
   name: material
   font: false  # the default fetches fonts from another site
-  features: [content.code.copy, navigation.footer, navigation.sections]
+  features: [content.code.copy, navigation.footer, navigation.sections, toc.integrate]
   palette:
     - media: "(prefers-color-scheme: light)"
       scheme: default
@@ -14,6 +14,7 @@ theme:
       toggle: {icon: material/weather-sunny, name: Switch to light}
 
 extra_css: [assets/site.css]
+extra_javascript: [assets/step-through.js, assets/explorer.js]
 exclude_docs: tools/
 watch: [jaxnn]
 validation:
@@ -49,7 +50,20 @@ markdown_extensions:
 nav:
   - Quick start: index.md
   - Derivations:
+      - learn/networks.md
+      - learn/forward.md
+      - learn/losses.md
+      - learn/descent.md
+      - learn/chain-rule.md
+      - learn/delta-rule.md
       - learn/matrices.md
+      - learn/softmax.md
+      - learn/depth.md
+      - learn/layers.md
+      - learn/optimisers.md
+      - learn/autodiff.md
+      - learn/explorer.md
+      - learn/notation.md
   - Guides:
       - guides/training.md
       - guides/regularisation.md
@@ -57,5 +71,6 @@ nav:
       - guides/large-data.md
       - guides/saving.md
       - guides/own-code.md
+      - guides/looking-inside.md
   - reference.md
   - figures.md
