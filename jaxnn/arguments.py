@@ -49,6 +49,8 @@ def random_key(key: Any) -> jax.Array:
     if isinstance(key, jax.Array | np.ndarray):
         if jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key) and key.shape == ():
             return key  # type: ignore[return-value]
+        if key.shape == () and key.dtype.kind in "iu":  # a seed that went through jax.jit
+            return jax.random.key(key)
         if key.dtype == np.uint32 and key.shape == (2,):
             return jax.random.wrap_key_data(key)  # type: ignore[arg-type]
     raise ValueError(f"key must be one jax.random.key(seed) or an integer seed, not {key!r}.")

@@ -42,8 +42,10 @@ def as_batch(net: MLP, params: Params, x: Any, y: Any, sample_weight: Any) -> Ba
     batch = shape_batch(net, Batch(x, y, weight))
     if not isinstance(batch.y, jax.core.Tracer):
         check_targets(np.asarray(batch.y), net.objective.targets, net.sizes[-1])
-    if weight is not None and not isinstance(weight, jax.core.Tracer):
-        check_weights(np.asarray(weight))
+    if weight is not None and not isinstance(batch.weight, jax.core.Tracer):
+        check_weights(weight := np.asarray(batch.weight, np.float64))
+        # Only the ratios matter, and the weights themselves may lie outside float32's range.
+        batch = batch._replace(weight=weight / (weight.max() or 1))
     return batch
 
 

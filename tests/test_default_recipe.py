@@ -126,8 +126,9 @@ def test_a_constant_target(value):
     assert_allclose(fit_and_predict(MLP((4, 8, 1)), blobs()[0], [value] * 200), value, 1e-4, 1e-4)
 
 
-def test_rows_of_weight_zero_have_no_say():
-    net, (x, y), weight = MLP((4, 8, 1)), blobs(), np.arange(200) % 4 > 0
+@pytest.mark.parametrize("output", ["linear", "exp"])
+def test_rows_of_weight_zero_have_no_say(output):
+    net, (x, y), weight = MLP((4, 8, 1), output=output), blobs(), np.arange(200) % 4 > 0
     wild_x, wild_y = np.where(weight[:, None], x, 1e6), np.where(weight, y, -1e6)
     tame, wild = (
         jaxnn.fit(net, *data, sample_weight=weight, epochs=3) for data in ((x, y), (wild_x, wild_y))

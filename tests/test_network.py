@@ -120,6 +120,7 @@ def test_keys():
     first = jaxnn.init(net, jax.random.key(5))
     for same in (5, jax.random.PRNGKey(5)):
         np.testing.assert_array_equal(flat(jaxnn.init(net, same)), flat(first))
+    np.testing.assert_array_equal(flat(jax.jit(jaxnn.init)(net, 5)), flat(first))
     assert (first.layers[0].w != first.layers[1].w).all()
     assert (first.layers[0].w != jaxnn.init(net, 6).layers[0].w).all()
     with pytest.raises(ValueError, match="key must be"):

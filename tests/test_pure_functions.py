@@ -144,8 +144,15 @@ def test_a_weight_is_a_count_of_copies(x64, rng):
     repeated = jaxnn.backprop(NET, params, x.repeat(copies, 0), y.repeat(copies))
     assert error(jaxnn.backprop(NET, params, x, y, sample_weight=copies * 0.1), repeated) < 1e-14
     assert not flat(jaxnn.backprop(NET, params, x, y, sample_weight=np.zeros(4))).any()
-    with pytest.raises(ValueError, match=r"sample_weight has -1 in row 1"):
+    with pytest.raises(ValueError, match=r"sample_weight has -1.0 in row 1"):
         jaxnn.loss(NET, params, x, y, sample_weight=[1, -1, 1, 1])
+
+
+@pytest.mark.parametrize("size", [1e-50, 1e38, 1e300])
+def test_weights_of_any_size(size, rng):
+    arguments = (NET, random_params(NET, rng), *blobs(6))
+    weighted = jaxnn.loss(*arguments, sample_weight=np.full(6, size))
+    assert weighted == pytest.approx(jaxnn.loss(*arguments))
 
 
 def test_vmap_over_rows(rng):

@@ -7,7 +7,7 @@ import numpy as np
 from markdown_katex_rs.extension import tex2html
 
 import jaxnn
-from jaxnn.diagnostics.worksheet import Line, to_latex
+from jaxnn.diagnostics.worksheet import Line, latex
 
 NODES = [(1, 2, 3), (4, 5, 6, 7), (8, 9)]
 X, Y, RATE = [1, 0.5, -1], [1, 0], 0.5
@@ -85,12 +85,16 @@ def _drawing(lines: dict[str, Line], known_from: dict[str, int]) -> str:
     return f'<svg viewBox="0 0 480 330" role="img" aria-label="The 3-4-2 network">{shapes}</svg>'
 
 
+def _typeset(line: Line) -> str:
+    # Each side is a formula of its own, so that the line can wrap on a phone.
+    sides = [latex(line.symbol), *(f"= {latex(side)}" for side in line.sides)]
+    return f"<p>{' '.join(map(tex2html, sides))}</p>"
+
+
 def widget() -> str:
     lines, steps, panels = _lines(), _steps(), []
     for direction, title, symbols, lit in steps:
-        maths = "".join(
-            tex2html(to_latex(lines[symbol]), {"display-mode": True}) for symbol in symbols
-        )
+        maths = "".join(_typeset(lines[symbol]) for symbol in symbols)
         panels.append(
             f'<div class="step" data-direction="{direction}" data-lit="{" ".join(lit)}" hidden>'
             f"<strong>{title}</strong>{maths}</div>"

@@ -86,16 +86,18 @@ _LATEX_SIGNS = str.maketrans(
 )  # fmt: skip
 
 
-def to_latex(line: Line) -> str:
-    def convert(text: str) -> str:
-        text = re.sub(r"(\w\d+\[[\d,]+\])²", r"(\1)²", text)  # or it would have two superscripts
-        for pattern, replacement in _LATEX:
-            text = re.sub(pattern, replacement, text)  # type: ignore[call-overload]
-        return text.translate(_LATEX_SIGNS)
+def latex(text: str) -> str:
+    """One side of an equation."""
+    text = re.sub(r"(\w\d+\[[\d,]+\])²", r"(\1)²", text)  # or it would have two superscripts
+    for pattern, replacement in _LATEX:
+        text = re.sub(pattern, replacement, text)  # type: ignore[call-overload]
+    return text.translate(_LATEX_SIGNS)
 
+
+def to_latex(line: Line) -> str:
     joint = " = " if sum(map(len, line.sides)) < 60 else r" \\ &= "
-    sides = joint.join(map(convert, line.sides))
-    return rf"\begin{{aligned}} {convert(line.symbol)} &= {sides} \end{{aligned}}"
+    sides = joint.join(map(latex, line.sides))
+    return rf"\begin{{aligned}} {latex(line.symbol)} &= {sides} \end{{aligned}}"
 
 
 class Worksheet:

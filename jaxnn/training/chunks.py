@@ -6,9 +6,7 @@ from collections.abc import Generator, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from jaxnn.batches import Batch
 from jaxnn.training.buffers import capacity, empty
@@ -98,19 +96,6 @@ def stack(batches: list[Batch], room: int, layout: Layout) -> Chunk:
     return Chunk(
         pack(batches, layout._replace(rows=room * width)), order, sizes, range(len(batches))
     )
-
-
-def take(array: Array, index: Array | int) -> Array:
-    """`array[index]`, for an index that is known to be in range."""
-    return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-
-def read_step(data: Batch, order: Array, sizes: Array, k: Array | int) -> tuple[Batch, Array]:
-    """In compiled code, gather step `k`'s batch and its size. Padding has a weight of zero."""
-    rows, size = take(order, k), take(sizes, k)
-    x, y, weight = jax.tree.map(lambda array: take(array, rows), data)
-    real = (jnp.arange(len(rows)) < size).astype(x.dtype)
-    return Batch(x, y, real if weight is None else real * weight), size
 
 
 def prefetch(chunks: Iterator[Chunk]) -> Generator[Chunk, None, None]:

@@ -41,10 +41,6 @@ class InputScaling(NamedTuple):
         return np.einsum("i,ij->j", self.shift, w, dtype=np.float64)
 
 
-def scaled(x: jax.Array, scaling: InputScaling | None) -> jax.Array:
-    return x if scaling is None else (x - scaling.shift[None]) * scaling.factor[None]
-
-
 class Scaling(NamedTuple):
     """All that the default recipe takes from the data's columns."""
 

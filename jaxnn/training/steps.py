@@ -12,9 +12,8 @@ from jaxnn.batches import Batch
 from jaxnn.descent import descend
 from jaxnn.network import MLP
 from jaxnn.parameters import Params
-from jaxnn.training.chunks import read_step, take
 from jaxnn.training.recipe import GivenOptimizer, Recipe
-from jaxnn.training.scaling import InputScaling, scaled
+from jaxnn.training.scaling import InputScaling
 
 SECONDS_A_CALL = 0.6  # Python sees Ctrl-C, and the progress bar moves, only between calls
 MOST_STEPS_A_CALL = 2**18  # the room for their losses
@@ -51,11 +50,12 @@ def train_steps(
     optimizer = recipe.optimizer(net)
     # Small batches are gathered many at a time. The loop over them then touches so little memory
     # that XLA can compile it into one kernel, which on a CPU is several times as fast.
-    at_once = max(1, min(len(order), NUMBERS_A_GATHER // (order.shape[1] * net.sizes[0])))
+    numbers_a_batch = order.shape[1] * (data.x.size + data.y.size) // len(data.x)
+    at_once = max(1, min(len(order), NUMBERS_A_GATHER // numbers_a_batch))
 
     def read(k: Array) -> Batch:
-        (x, y, weight), size = read_step(data, order, sizes, jnp.minimum(k, stop - 1))
-        return Batch(scaled(x, scaling), y, weight / size)
+        batch, size = read_step(data, order, sizes, jnp.minimum(k, stop - 1), scaling)
+        return batch._replace(weight=batch.weight / size)
 
     def gather_and_step(i: Array, carry: tuple[Any, Array]) -> tuple[Any, Array]:
         state, losses = carry
@@ -64,7 +64,7 @@ def train_steps(
 
         def step(j: Any, carry: tuple[Any, Array]) -> tuple[Any, Array]:
             (params, opt_state), values = carry
-            batch, key = jax.tree.map(lambda array: take(array, j), batches), _key(seed, first + j)
+            batch, key = jax.tree.map(lambda array: _take(array, j), batches), _key(seed, first + j)
             params, opt_state, value = descend(net, optimizer, params, opt_state, batch, key)
             return (params, opt_state), _put(values, j, value)
 
@@ -77,6 +77,25 @@ def train_steps(
     # A sum is NaN or infinite if any of its terms is.
     finite = jnp.isfinite(sum(leaf.sum() for leaf in jax.tree.leaves(state[0])))
     return state, losses.reshape(-1), finite
+
+
+def read_step(
+    data: Batch, order: Array, sizes: Array, k: Array | int, scaling: InputScaling | None
+) -> tuple[Batch, Array]:
+    """Gather and scale step `k`'s batch, and return its size too. Padding has a weight of zero."""
+    rows, size = _take(order, k), _take(sizes, k)
+    x, y, weight = jax.tree.map(lambda array: _take(array, rows), data)
+    if scaling is not None:
+        x = (x - scaling.shift[None]) * scaling.factor[None]
+    real = (jnp.arange(len(rows)) < size).astype(x.dtype)
+    if weight is None:
+        return Batch(x, y, real), size
+    # A wild row could overflow, and zero times infinity is NaN.
+    return Batch(jnp.where(weight[:, None] > 0, x, 0), y, real * weight), size
+
+
+def _take(array: Array, index: Array | int) -> Array:
+    return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def _put(array: Array, index: Array, value: Array) -> Array:

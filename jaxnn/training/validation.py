@@ -12,10 +12,11 @@ from jaxnn.batches import Batch
 from jaxnn.forward_pass import run_layers, total_loss
 from jaxnn.network import MLP
 from jaxnn.parameters import Params
-from jaxnn.training.chunks import Schedule, read_step
+from jaxnn.training.chunks import Schedule
 from jaxnn.training.prediction import inference_rows
-from jaxnn.training.scaling import InputScaling, scaled
+from jaxnn.training.scaling import InputScaling
 from jaxnn.training.sources import Loader, open_source
+from jaxnn.training.steps import read_step
 from jaxnn.training.survey import take_survey
 
 
@@ -76,8 +77,8 @@ def _add_up(
     k: int,
 ) -> Array:
     """Add up one batch's weights, its losses, and each output's hits or squared errors."""
-    (x, y, weight), _ = read_step(data, order, sizes, k)
-    last = run_layers(net, params, scaled(x, scaling))[-1]
+    (x, y, weight), _ = read_step(data, order, sizes, k, scaling)
+    last = run_layers(net, params, x)[-1]
     if net.objective.targets == "classes":
         hit = last.z.argmax(1) == (y if y.ndim == 1 else y.argmax(1))
         by_output = jnp.broadcast_to(hit[:, None], last.a.shape)
