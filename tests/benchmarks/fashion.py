@@ -11,7 +11,16 @@ import jaxnn
 
 RECIPES = {
     "default": (jaxnn.MLP((784, 256, 128, 10), loss="cross_entropy"), {"epochs": 10}),
-    "tuned": None,
+    "tuned": (
+        jaxnn.MLP(
+            (784, 1024, 512, 10),
+            activation="gelu",
+            loss="cross_entropy",
+            dropout=(0.05, 0.3),
+            label_smoothing=0.1,
+        ),
+        {"epochs": 30, "learning_rate": 2e-3, "weight_decay": 0.3},
+    ),
 }
 
 

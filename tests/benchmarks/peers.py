@@ -106,7 +106,7 @@ def keras_on_jax(work, x, y, steps_per_execution):
         keras.optimizers.Adam(1e-3),
         keras.losses.SparseCategoricalCrossentropy(from_logits=True),
         jit_compile=True,
-        steps_per_execution=steps_per_execution,
+        steps_per_execution=min(steps_per_execution, work.rows // work.batch_size),
     )
     return lambda: model.fit(x, y, batch_size=work.batch_size, epochs=work.epochs, verbose=0)
 
@@ -115,5 +115,5 @@ def keras_on_jax(work, x, y, steps_per_execution):
 PEERS = {
     "scikit-learn": [scikit_learn],
     "PyTorch": [partial(pytorch, threads=n) for n in sorted({1, os.cpu_count()})],
-    "Keras": [partial(keras_on_jax, steps_per_execution=n) for n in (1, 32)],
+    "Keras": [partial(keras_on_jax, steps_per_execution=n) for n in (32, 1000)],
 }
