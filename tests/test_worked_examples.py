@@ -157,7 +157,7 @@ def test_ten_steps_follow_scikit_learn(theirs, ours, x64, rng):
     ("loss", "model"),
     [
         ("mse", LinearRegression()),
-        ("binary_cross_entropy", LogisticRegression(C=1e12, tol=1e-10)),
+        ("binary_cross_entropy", LogisticRegression(tol=1e-10)),
         ("poisson", PoissonRegressor(alpha=0, tol=1e-10)),
     ],
 )
@@ -165,7 +165,7 @@ def test_no_hidden_layer_is_a_generalised_linear_model(loss, model, rng):
     x, weight = rng.normal(size=(300, 3)) * [1, 10, 0.1] + [0, 5, 1], rng.uniform(0, 2, 300)
     y = rng.poisson(np.exp(x @ [0.5, -0.05, 1] - 1))
     y = y > 0 if loss == "binary_cross_entropy" else y
-    model.fit(x, y, sample_weight=weight)
+    model.fit(x, y, sample_weight=1e9 * weight)  # so heavy that no penalty counts
     options = {"sample_weight": weight, "batch_size": 300, "weight_decay": 0}
     layer = jaxnn.fit(MLP((3, 1), loss=loss), x, y, **options).params.layers[0]
     assert_allclose(flat(layer), flat([model.coef_, model.intercept_]), atol=1e-3)
