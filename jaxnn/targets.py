@@ -69,7 +69,7 @@ def check_targets(y: np.ndarray, kind: str, outputs: int, first_row: int = 0) ->
         return
     rule = KINDS[kind]
     if rule is not None and not (good := rule.holds(y)).all():
-        row, column = np.argwhere(~good)[0]
+        row, column = np.argwhere(~good)[0].tolist()
         raise ValueError(
             f"y has {y[row, column]} in row {first_row + row}, column {column}, but for this loss "
             f"{rule.demand}. Recode y, or choose another loss."
