@@ -69,6 +69,7 @@ nav:
       - guides/regularisation.md
       - guides/checkpoints.md
       - guides/large-data.md
+      - guides/devices.md
       - guides/saving.md
       - guides/own-code.md
       - guides/looking-inside.md

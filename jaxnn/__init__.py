@@ -16,7 +16,7 @@ from jaxnn.losses import Loss
 from jaxnn.network import MLP
 from jaxnn.parameters import Layer, Params, decay_mask, from_weights, init
 from jaxnn.storage import load, save
-from jaxnn.training.fitting import fit
+from jaxnn.training.fitting import fit, fit_many
 from jaxnn.training.prediction import predict
 from jaxnn.training.results import DivergenceError, EpochReport, FitResult
 
@@ -39,6 +39,7 @@ __all__ = [
     "explain",
     "finite_differences",
     "fit",
+    "fit_many",
     "forward",
     "from_weights",
     "gradient_norms",

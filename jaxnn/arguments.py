@@ -1,7 +1,8 @@
 """Checks of single arguments, with messages that name the argument and what it may be."""
 
+import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any, TypeVar
 
@@ -42,6 +43,32 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
+def is_several(value: Any) -> bool:
+    is_scalar = isinstance(value, str) or getattr(value, "ndim", None) == 0
+    return isinstance(value, Iterable) and not is_scalar
+
+
+def one_or_several(arguments: dict[str, Any], most: int) -> list[tuple[Any, ...]]:
+    """Line up arguments that each hold one value for all cases, or one for each."""
+    listed = {
+        name: list(itertools.islice(value, most + 1))
+        for name, value in arguments.items()
+        if is_several(value) and not is_old_style_key(value)
+    }
+    counts = {len(values) for values in listed.values()} or {1}
+    if max(counts) > most:
+        raise ValueError(f"{' and '.join(listed)} may have up to {most:,} values.")
+    if len(counts) > 1 or 0 in counts:
+        found = ", ".join(f"{name} has {len(values)}" for name, values in listed.items())
+        raise ValueError(f"Give each list the same number of values, at least one: {found}.")
+    columns = [listed.get(name, [value] * max(counts)) for name, value in arguments.items()]
+    return list(zip(*columns, strict=True))
+
+
+def is_old_style_key(key: Any) -> bool:
+    return getattr(key, "shape", None) == (2,) and key.dtype == np.uint32
+
+
 def random_key(key: Any) -> jax.Array:
     """Accept a JAX key of either style, or an integer seed."""
     if isinstance(key, Integral) and not isinstance(key, bool):
@@ -51,7 +78,7 @@ def random_key(key: Any) -> jax.Array:
             return key  # type: ignore[return-value]
         if key.shape == () and key.dtype.kind in "iu":  # a seed that went through jax.jit
             return jax.random.key(key)
-        if key.dtype == np.uint32 and key.shape == (2,):
+        if is_old_style_key(key):
             return jax.random.wrap_key_data(key)  # type: ignore[arg-type]
     raise ValueError(f"key must be one jax.random.key(seed) or an integer seed, not {key!r}.")
 

@@ -33,20 +33,25 @@ def as_inputs(net: MLP, params: Params, x: Any) -> Any:
 
 
 def as_batch(net: MLP, params: Params, x: Any, y: Any, sample_weight: Any) -> Batch:
-    """Check a pure function's arguments: shapes always, and values unless they are traced."""
+    """Check a pure function's arguments: shapes always, and values if they can be read."""
     x, y = as_inputs(net, params, x), as_array("y", y)
     weight = None if sample_weight is None else as_array("sample_weight", sample_weight)
     if x.ndim == 1:  # one bare row, as under jax.vmap
         x, y = x[None], y.reshape(1, -1)
         weight = None if weight is None else weight.reshape(-1)
     batch = shape_batch(net, Batch(x, y, weight))
-    if not isinstance(batch.y, jax.core.Tracer):
+    if _is_readable(batch.y):
         check_targets(np.asarray(batch.y), net.objective.targets, net.sizes[-1])
-    if weight is not None and not isinstance(batch.weight, jax.core.Tracer):
+    if weight is not None and _is_readable(batch.weight):
         check_weights(weight := np.asarray(batch.weight, np.float64))
         # Only the ratios matter, and the weights themselves may lie outside float32's range.
         batch = batch._replace(weight=weight / (weight.max() or 1))
     return batch
+
+
+def _is_readable(array: Any) -> bool:
+    """False for an array that is traced, or that lies partly in another process."""
+    return not isinstance(array, jax.core.Tracer) and getattr(array, "is_fully_addressable", True)
 
 
 def check_width(net: MLP, shape: tuple[int, ...]) -> None:

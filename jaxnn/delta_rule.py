@@ -15,7 +15,7 @@ from jaxnn.forward_pass import (
     training_key,
     with_mean_weights,
 )
-from jaxnn.layers import dropout_backward, norm_backward
+from jaxnn.layers import dropout_backward, norm_backward, product
 from jaxnn.network import MLP
 from jaxnn.parameters import Layer, Params
 
@@ -57,13 +57,13 @@ def backward(net: MLP, params: Params, activities: list[Activity], delta: Array)
             delta, grad_norm = norm_backward(layer.norm, seen.z, seen.moments, grad_u)
 
         # A weight's gradient: the activation at its start times the delta at its end.
-        grad_w = seen.a_prev.T @ delta
+        grad_w = product(seen.a_prev.T, delta, net.precision)
         grad_b = None if layer.b is None else delta.sum(0)
         blames.insert(0, Blame(grad_a, grad_u, delta, Layer(grad_w, grad_b, grad_norm)))
 
         # dL/da for the layer upstream: the deltas, sent back along the same weights.
         # (For the first layer nothing reads it, and jax.jit leaves it out.)
-        sent_back = delta @ layer.w.T
+        sent_back = product(delta, layer.w.T, net.precision)
         grad_a = sent_back + grad_a if plan.residual and grad_a is not None else sent_back
     return blames
 

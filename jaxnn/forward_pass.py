@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 from jaxnn.arguments import random_key
 from jaxnn.batches import Batch, as_batch, as_inputs
-from jaxnn.layers import Moments, dropout_forward, dropout_mask, norm_forward, shares
+from jaxnn.layers import Moments, dropout_forward, dropout_mask, norm_forward, product, shares
 from jaxnn.network import MLP
 from jaxnn.parameters import Params, check_params, dtype_of
 from jaxnn.targets import encode_targets
@@ -41,7 +41,7 @@ def run_layers(
     activities = []
     for i, (plan, layer) in enumerate(zip(net.plan, params.layers, strict=True)):
         a_prev, moments, mask = a, None, None
-        z = a_prev @ layer.w
+        z = product(a_prev, layer.w, net.precision)
         if layer.b is not None:
             z = z + layer.b[None]
         u = z

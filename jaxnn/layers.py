@@ -1,4 +1,4 @@
-"""Normalisation and dropout, each as a forward and a backward function."""
+"""The parts of a layer: the matrix product, and normalisation and dropout, forward and back."""
 
 from typing import NamedTuple
 
@@ -10,6 +10,18 @@ from jaxtyping import Float
 
 EPSILON = 1e-5  # added to a variance, so that a constant unit does not divide by zero
 MEMORY = 0.9  # what a batch counts for in the running statistics, one step later
+
+
+def product(a: Array, b: Array, precision: str) -> Array:
+    """`a @ b`, at the network's precision."""
+    if precision == "bfloat16" and a.dtype == jnp.float32:  # float64 is never rounded
+        return jnp.matmul(
+            a.astype(jnp.bfloat16),
+            b.astype(jnp.bfloat16),
+            precision="default",
+            preferred_element_type=jnp.float32,
+        )
+    return jnp.matmul(a, b, precision="highest" if precision == "highest" else None)
 
 
 class Running(NamedTuple):

@@ -1,6 +1,6 @@
 """The description of a network: its sizes and functions, with no arrays."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ import jax
 
 from jaxnn import activations, losses
 from jaxnn.activations import Activation
-from jaxnn.arguments import by_name, flag, number, positive_integer
+from jaxnn.arguments import by_name, flag, is_several, number, positive_integer
 from jaxnn.losses import Loss
 
 MAX_WEIGHTS = 2**32  # 17 GB in float32, and several times that to train
@@ -44,6 +44,9 @@ class MLP:
         residual: Whether a hidden layer adds the previous hidden layer's output to its own,
             wherever the two are equally wide.
         label_smoothing: The share of each target that is spread evenly over the classes.
+        precision: How float32 matrices are multiplied. `"default"` follows JAX: TF32 on a recent
+            GPU, and one bfloat16 pass on a TPU. `"highest"` is full float32 everywhere.
+            `"bfloat16"` rounds both factors to bfloat16, and keeps all else in float32.
 
     Examples:
         >>> import jaxnn
@@ -62,6 +65,7 @@ class MLP:
     norm: str | None = None
     residual: bool = False
     label_smoothing: float = 0.0
+    precision: str = "default"
 
     def __post_init__(self) -> None:
         # Plain tuples, names and numbers, so that equal networks are equal and hash alike.
@@ -126,6 +130,7 @@ class MLP:
             activations.get(self.output, output=True)
         if self.norm is not None:
             by_name("norm", self.norm, dict.fromkeys(("layer", "batch")))
+        by_name("precision", self.precision, dict.fromkeys(("default", "highest", "bfloat16")))
         *hidden, last = self.plan
         if any(layer.activation is activations.softmax for layer in hidden):
             raise ValueError("softmax can only be the output activation.")
@@ -153,13 +158,8 @@ class MLP:
             )
 
 
-def _is_several(value: Any) -> bool:
-    is_scalar = isinstance(value, str) or getattr(value, "ndim", None) == 0
-    return isinstance(value, Iterable) and not is_scalar
-
-
 def _each(value: Any, convert: Any) -> Any:
-    return tuple(map(convert, value)) if _is_several(value) else convert(value)
+    return tuple(map(convert, value)) if is_several(value) else convert(value)
 
 
 def _per_layer(name: str, value: Any, count: int) -> tuple[Any, ...]:
@@ -180,7 +180,7 @@ def _name_if_built_in(value: Any) -> Any:
 
 
 def _checked_sizes(sizes: Any) -> tuple[int, ...]:
-    if not _is_several(sizes) or len(sizes := tuple(sizes)) < 2:
+    if not is_several(sizes) or len(sizes := tuple(sizes)) < 2:
         raise ValueError(
             "sizes must run from the number of inputs to the number of outputs, such as "
             f"(4, 16, 3) or (4, 3), not {sizes!r}."

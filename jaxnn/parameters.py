@@ -1,7 +1,6 @@
 """A network's arrays, and the ways to make them."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -71,19 +70,13 @@ def init(
     residual_scale = 1 / max(1, sum(plan.residual for plan in net.plan))
     layers = []
     for index, plan in enumerate(net.plan):
-        draw = initializers.get(plan.activation.initializer if initializer is None else initializer)
-        w = _draw(draw, jax.random.fold_in(key, index), (plan.inputs, plan.outputs), dtype)
+        way = plan.activation.initializer if initializer is None else initializer
+        w = initializers.draw(way, key, index, (plan.inputs, plan.outputs), dtype)
         layer = blank_layer(net, plan, dtype)._replace(w=w)
         if plan.residual and layer.norm is None:
             layer = layer._replace(w=w * residual_scale)
         layers.append(layer)
     return jax.device_put(Params(tuple(layers)))
-
-
-@partial(jax.jit, static_argnames=("draw", "shape", "dtype"))
-def _draw(draw: Initializer, key: Array, shape: tuple[int, int], dtype: Any) -> Array:
-    # Compiled for each shape, not each network, so that equal layers share the work.
-    return draw(key, shape, dtype)
 
 
 def from_weights(

@@ -25,7 +25,7 @@ from jaxnn.parameters import (
     named_leaves,
 )
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _LOSS_MAKERS: dict[str, Callable[..., Loss]] = {"huber": losses.huber, "quantile": losses.quantile}
 
 

@@ -1,8 +1,11 @@
+import os
+
 import jax
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the workers share one GPU
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_default_matmul_precision", "highest")  # a GPU would use TF32
 

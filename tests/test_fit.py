@@ -11,7 +11,7 @@ from support import SGD, assert_same, blobs, error, flat, random_params, shares_
 
 import jaxnn
 from jaxnn import MLP
-from jaxnn.training import fitting, sources, steps
+from jaxnn.training import loop, sources, steps
 
 NET = MLP((4, 8, 3), loss="cross_entropy")
 
@@ -112,7 +112,7 @@ def test_weights_ruined_by_the_very_last_step_are_not_returned():
     [(True, 1000, True), (False, 0, False), (None, 1000, False), (None, 0, True)],
 )
 def test_progress_bar(progress, quiet_seconds, shown, capsys, monkeypatch):
-    monkeypatch.setattr(fitting, "QUIET_SECONDS", quiet_seconds)
+    monkeypatch.setattr(loop, "QUIET_SECONDS", quiet_seconds)
     jaxnn.fit(NET, *blobs(), epochs=40, batch_size=16, progress=progress)
     out, err = capsys.readouterr()
     assert out == ""

@@ -12,6 +12,7 @@ import jaxnn
 from jaxnn import MLP
 from jaxnn.storage import read_file
 from jaxnn.training import checkpoints, steps
+from jaxnn.training.team import Team
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 
@@ -100,7 +101,7 @@ def test_ctrl_c_inside_an_epoch(with_checkpoint, tmp_path, monkeypatch):
 
 
 def test_long_epochs_are_cut_into_short_calls(monkeypatch):
-    clock, pace, spans = [0.0], steps.Pace(), []
+    clock, pace, spans = [0.0], steps.Pace(Team()), []
     monkeypatch.setattr(steps.time, "perf_counter", lambda: clock[0])
     for start, stop in pace.spans(range(10_000)):
         clock[0] += 0.01 * (stop - start) + (5 if start == 0 else 0)  # the first call compiles

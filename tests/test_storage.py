@@ -105,7 +105,7 @@ def test_a_foreign_file(content, path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": "2"}, "newer jaxnn: it has format version 2"),
+        ({"format_version": "3"}, "newer jaxnn: it has format version 3"),
         ({"network": "{"}, "is damaged"),
         ({"network": json.dumps({"sizes": [3, 5, 2]})}, r"is damaged.*layers\.0\.w"),
         ({"network": json.dumps({"sizes": [3, 4]})}, r"is damaged.*no place for layers\.1"),

@@ -23,22 +23,22 @@ _COUNTERS = ("epoch", "best_epoch", "first_loss")
 
 
 class Checkpoint:
-    """One run's file."""
+    """One run's file. Of several processes, only the first reads and writes it."""
 
     def __init__(self, path: PathLike, run: Run) -> None:
-        self.path, self.run = path, run
+        self.path, self.run, self.team = path, run, run.data.devices.team
         self.saved_epoch, self.next_write = 0, 0.0
 
     def resume(self) -> tuple[Run, Progress]:
         """Return the saved run, or the start if there is none. Refuse another run's file."""
-        # An empty file, as from tempfile, holds nothing to lose.
-        exists = os.path.isfile(self.path) and os.path.getsize(self.path) > 0
         progress = self.run.start()
         self.identity = identify(self.run, progress.opt_state)
-        if exists:
-            self.run, progress = self._read(progress)
+        # An empty file, as from tempfile, holds nothing to lose.
+        exists = self.team.leads and os.path.isfile(self.path) and os.path.getsize(self.path) > 0
+        if saved := self.team.from_leader(storage.read_file(self.path) if exists else None):
+            self.run, progress = self._read(progress, *saved)
             self.saved_epoch = progress.epoch
-        if not self.run.is_finished(progress):
+        if self.team.leads and not self.run.is_finished(progress):
             check_writable(self.path)
             remove_drafts(self.path)
         return self.run, progress
@@ -48,7 +48,7 @@ class Checkpoint:
             self.save(progress)
 
     def save(self, progress: Progress) -> None:
-        if progress.epoch == self.saved_epoch:
+        if progress.epoch == self.saved_epoch or not self.team.leads:
             return
         began = time.monotonic()
         leaves = named_leaves(_arrays(self.run, progress))
@@ -62,8 +62,9 @@ class Checkpoint:
         self.saved_epoch, now = progress.epoch, time.monotonic()
         self.next_write = now + (now - began) * _TRAINING_PER_WRITE
 
-    def _read(self, start: Progress) -> tuple[Run, Progress]:
-        metadata, tensors = storage.read_file(self.path)
+    def _read(
+        self, start: Progress, metadata: dict[str, str], tensors: dict[str, np.ndarray]
+    ) -> tuple[Run, Progress]:
         if "checkpoint" not in metadata:
             raise self._refusal("is a saved model, not a checkpoint (to train on, pass params=)")
         try:
@@ -113,7 +114,7 @@ def _is_key(leaf: jax.Array) -> bool:
 
 def _to_host(leaf: jax.Array) -> np.ndarray:
     """Some optimisers keep random keys or bfloat16, which NumPy's safetensors cannot hold."""
-    array = np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
+    array = np.asarray(jax.random.key_data(leaf.addressable_data(0)) if _is_key(leaf) else leaf)
     return array if array.dtype.kind in "biuf" else array.astype(np.float32)
 
 

@@ -3,6 +3,8 @@
 import queue
 import threading
 from collections.abc import Generator, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -11,19 +13,47 @@ import numpy as np
 from jaxnn.batches import Batch
 from jaxnn.training.buffers import capacity, empty
 
+PADDING = -1  # in an order, a place that holds no row
 
-class Layout(NamedTuple):
+
+@dataclass(frozen=True)
+class Layout:
     """What all the chunks of one data set have in common."""
 
-    rows: int
-    batch_size: int
+    rows_by_process: tuple[int, ...]
+    process: int
+    batch_size: int  # over all processes
     dtype: np.dtype
     labels: bool  # whether y holds class labels
     mean_weight: float | None  # None if the rows have no weights
 
     @property
+    def rows(self) -> int:
+        return sum(self.rows_by_process)
+
+    @property
     def steps(self) -> int:
         return -(-self.rows // self.batch_size)
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """How many of this process's rows an epoch has used before each step, and at its end.
+
+        Each process in turn fills its fair share of the places that the earlier ones left, so
+        every batch has rows from all of them in proportion, and exactly `batch_size` in all.
+        """
+        rows_left = self.rows
+        places = np.minimum(np.arange(self.steps + 1) * self.batch_size, rows_left)
+        for rows in self.rows_by_process[: self.process + 1]:
+            filled = places * rows // rows_left
+            places, rows_left = places - filled, rows_left - rows
+        return filled
+
+    @cached_property
+    def width(self) -> int:
+        """The most rows that this process gives to one step."""
+        alone = len(self.rows_by_process) == 1
+        return self.batch_size if alone else int(np.diff(self.starts).max())
 
 
 class Schedule(NamedTuple):
@@ -44,7 +74,7 @@ class Schedule(NamedTuple):
 
 
 class Chunk(NamedTuple):
-    """Step `k` reads the rows `order[k, :sizes[k]]`, for each `k` in `steps`."""
+    """Step `k` reads the `sizes[k]` rows that `order[k]` names, for each `k` in `steps`."""
 
     data: Batch
     order: Any
@@ -52,9 +82,9 @@ class Chunk(NamedTuple):
     steps: range
 
 
-def pack(batches: Iterable[Batch], layout: Layout) -> Batch:
-    """Copy batches end to end into arrays with room for `layout.rows` rows."""
-    room, start, packed = capacity(layout.rows), 0, None
+def pack(batches: Iterable[Batch], most_rows: int, layout: Layout) -> Batch:
+    """Copy batches end to end into arrays with room for `most_rows` rows."""
+    room, start, packed = capacity(most_rows), 0, None
     for x, y, weight in batches:
         packed = packed or Batch(
             empty((room, *x.shape[1:]), layout.dtype),
@@ -72,30 +102,30 @@ def pack(batches: Iterable[Batch], layout: Layout) -> Batch:
     return packed
 
 
-def deal(
-    data: Batch, layout: Layout, rng: np.random.Generator | None, epochs: int = 1, room: int = 1
-) -> Chunk:
-    """Deal each row into a batch once an epoch, in a chunk with room for `room` epochs."""
-    rows, size, steps = layout.rows, layout.batch_size, layout.steps
-    order = np.zeros((room * -(-len(data.x) // size), size), np.int32)
-    for epoch in order[: epochs * steps].reshape(epochs, -1):
-        epoch[:rows] = np.arange(rows) if rng is None else rng.permutation(rows)
-    sizes = np.full(len(order), size, layout.dtype)
-    sizes[steps - 1 :: steps] = rows - (steps - 1) * size
-    return Chunk(data, order, sizes, range(epochs * steps))
+def deal(data: Batch, layout: Layout, steps: range, epochs: list[np.ndarray], room: int) -> Chunk:
+    """Cut each epoch's row numbers into the batches of `steps`, with room for `room` steps."""
+    counts = np.diff(layout.starts[steps.start : steps.stop + 1])
+    order = np.full((room, layout.width), PADDING, np.int32)
+    places: Any = slice(len(epochs[0]))
+    if (counts[:-1] < layout.width).any():
+        places = (np.arange(layout.width) < counts[:, None]).ravel()
+    total = len(epochs) * len(steps)
+    for epoch, rows in zip(order[:total].reshape(len(epochs), -1), epochs, strict=True):
+        epoch[places] = rows
+    sizes = np.zeros(room, layout.dtype)
+    sizes[:total].reshape(len(epochs), -1)[:] = counts
+    return Chunk(data, order, sizes, range(total))
 
 
-def stack(batches: list[Batch], room: int, layout: Layout) -> Chunk:
-    """Make each batch one step, in a chunk with room for `room` steps."""
-    width = max(layout.batch_size, *(len(batch.x) for batch in batches))
-    order, sizes = np.zeros((room, width), np.int32), np.zeros(room, layout.dtype)
+def stack(batches: list[Batch], room: int, width: int, layout: Layout) -> Chunk:
+    """Make each batch one step, in a chunk with room for `room` steps of `width` rows."""
+    width = max(width, *(len(batch.x) for batch in batches))
+    order, sizes = np.full((room, width), PADDING, np.int32), np.zeros(room, layout.dtype)
     start = 0
     for k, batch in enumerate(batches):
         sizes[k] = size = len(batch.x)
         order[k, :size] = np.arange(start, start := start + size)
-    return Chunk(
-        pack(batches, layout._replace(rows=room * width)), order, sizes, range(len(batches))
-    )
+    return Chunk(pack(batches, room * width, layout), order, sizes, range(len(batches)))
 
 
 def prefetch(chunks: Iterator[Chunk]) -> Generator[Chunk, None, None]:
@@ -120,7 +150,6 @@ def prefetch(chunks: Iterator[Chunk]) -> Generator[Chunk, None, None]:
             if isinstance(chunk, BaseException):
                 raise chunk
             wanted.put(True)
-            # Here, not on the other thread: JAX's x64 mode and default device are per thread.
-            yield chunk._replace(data=jax.device_put(chunk.data))
+            yield chunk
     finally:
         wanted.put(False)

@@ -6,96 +6,122 @@ from contextlib import closing
 
 import numpy as np
 
+from jaxnn.training.chunks import Chunk
 from jaxnn.training.results import DivergenceError, Progress
 from jaxnn.training.runs import Run
+from jaxnn.training.stacks import Stack
 from jaxnn.training.steps import Pace, train_steps
+from jaxnn.training.validation import score
 
 BLOW_UP = 1e6  # a loss this many times what the start and the targets explain has diverged
 
 
 class EpochRunner:
-    """Moves a run forward. The arrays of the `Progress` that it is given stay valid."""
+    """Moves runs forward in step: one, or several that differ in their keys, rates and rows.
 
-    def __init__(self, run: Run, on_steps: Callable[[int], object], *, one_at_a_time: bool) -> None:
-        self.run, self.on_steps, self.pace = run, on_steps, Pace()
-        self.one_at_a_time = one_at_a_time or run.validation is not None
-        self.epochs_a_deal = run.source.epochs_a_deal(run.layout)
+    The arrays of a `Progress` that it is given stay valid.
+    """
 
-    def advance(self, progress: Progress) -> Progress:
-        """Run the next epoch, or as many short ones as fit into one compiled call."""
-        epochs = self._next_epochs(progress.epoch)
+    def __init__(
+        self, runs: list[Run], stack: Stack, on_steps: Callable[[int], object], one_at_a_time: bool
+    ) -> None:
+        self.runs, self.stack, self.on_steps = runs, stack, on_steps
+        self.first = first = runs[0]  # for all that the runs have in common
+        self.pace = Pace(first.data.devices.team)
+        self.one_at_a_time = one_at_a_time or first.validation is not None
+        self.epochs_a_deal = first.data.source.epochs_a_deal(first.layout)
+
+    def advance(self, members: list[Progress]) -> list[Progress]:
+        """Run the next epoch of the unfinished runs, or as many short ones as fit into one call."""
+        going = {
+            i: member for i, member in enumerate(members) if not self.runs[i].is_finished(member)
+        }
+        epochs = self._next_epochs(max(member.epoch for member in going.values()))
         try:
-            after, losses = self._train(progress, epochs)
+            losses = self._train(going, epochs)
         except DivergenceError:
             if len(epochs) == 1:
                 raise
             self.one_at_a_time = True  # take the same steps again, to find the epoch
-            return progress
-        after.history["loss"].extend(losses)
-        return self._validate(after)
+            return members
+        for member, own in zip(going.values(), losses, strict=True):
+            member.history["loss"].extend(own.tolist())
+        self._validate(going)
+        return [going.get(i, member) for i, member in enumerate(members)]
 
     def _next_epochs(self, done: int) -> range:
         count = min(
-            self.pace.steps_a_call // self.run.steps_an_epoch,
+            self.pace.steps_a_call // self.first.steps_an_epoch,
             self.epochs_a_deal - done % self.epochs_a_deal,
-            self.run.schedule.epochs - done,
+            self.first.schedule.epochs - done,
         )
         return range(done, done + (1 if self.one_at_a_time else max(1, count)))
 
-    def _train(self, progress: Progress, epochs: range) -> tuple[Progress, list[float]]:
-        run, first_loss = self.run, progress.first_loss
-        fixed, state = (
-            (run.net, run.recipe, run.input_scaling),
-            (progress.params, progress.opt_state),
-        )
-        total, rows = np.zeros((2, len(epochs)))
-        with closing(run.source.chunks(run.layout, run.schedule, epochs)) as chunks:
-            for number, (data, order, sizes, steps) in enumerate(chunks):
-                seed, losses = self._dropout_seed(epochs.start, number), []
-                for start, stop in self.pace.spans(steps):
-                    state, latest, finite = train_steps(
-                        *fixed, state, data, order, sizes, seed, start, stop
-                    )
-                    losses.append(np.asarray(latest)[: stop - start])
-                    first_loss = float(losses[0][0]) if first_loss is None else first_loss
-                    if not (finite and math.isfinite(losses[-1][-1])):
-                        raise self._divergence(epochs.stop, losses[-1][-1], first_loss)
-                    self.on_steps(stop - start)
+    def _train(self, going: dict[int, Progress], epochs: range) -> np.ndarray:
+        """Move `going` to the end of `epochs`. Return the mean losses, shaped (runs, epochs)."""
+        runs = [self.runs[i] for i in going]
+        streams = [run.data.chunks(run.layout, run.schedule, epochs) for run in runs]
+        total, rows = np.zeros((len(runs), len(epochs))), np.zeros(len(epochs))
+        with closing(streams[0]):  # only a lone run reads a stream that needs closing
+            for number, chunks in enumerate(zip(*streams, strict=True)):
+                _, _, sizes, steps = chunks[0]
                 counts = sizes[steps.start : steps.stop].reshape(len(epochs), -1)
-                by_epoch = np.concatenate(losses).reshape(counts.shape)
-                total += np.einsum("ek,ek->e", by_epoch, counts, dtype=np.float64)
+                losses = self._take_steps(going, chunks, epochs, number).reshape(-1, *counts.shape)
+                total += np.einsum("rek,ek->re", losses, counts, dtype=np.float64)
                 rows += counts.sum(1, dtype=np.float64)
-        worst, target = abs(total / rows).max(), run.survey.largest_target
-        if not worst < BLOW_UP * max(1, abs(first_loss or 0), target * target):
-            raise self._divergence(epochs.stop, worst, first_loss)
-        after = progress._replace(
-            params=state[0], opt_state=state[1], epoch=epochs.stop, first_loss=first_loss
-        )
-        return after, (total / rows).tolist()
+        target = self.first.data.survey.largest_target
+        for (i, member), worst in zip(going.items(), abs(total / rows).max(1), strict=True):
+            if not worst < BLOW_UP * max(1, abs(member.first_loss or 0), target * target):
+                raise self._divergence(i, member, worst)
+        return total / rows
 
-    def _validate(self, progress: Progress) -> Progress:
-        if self.run.validation is None:
-            return progress
-        for name, value in self.run.validation.score(
-            progress.params, self.run.input_scaling
-        ).items():
-            progress.history[name].append(value)
-        losses = progress.history["val_loss"]
-        if losses[-1] < (losses[progress.best_epoch - 1] if progress.best_epoch else math.inf):
-            return progress._replace(best_params=progress.params, best_epoch=progress.epoch)
-        return progress
+    def _take_steps(
+        self, going: dict[int, Progress], chunks: tuple[Chunk, ...], epochs: range, number: int
+    ) -> np.ndarray:
+        """Train on one chunk for each run. Return the losses, shaped (runs, steps)."""
+        first, (data, _, sizes, steps) = self.first, chunks[0]
+        shared = first.net, first.data.devices.hardware, first.input_scaling, data, sizes
+        seeds = [self._dropout_seed(self.runs[i], epochs.start, number) for i in going]
+        losses = np.empty((len(going), len(steps)), sizes.dtype)
+        for start, stop in self.pace.spans(steps):
+            own = [
+                (self.runs[i].recipe, (member.params, member.opt_state), chunk.order, seed)
+                for (i, member), chunk, seed in zip(going.items(), chunks, seeds, strict=True)
+            ]
+            outcomes = self.stack.call(train_steps, (*shared, start, stop), own)
+            spans = losses[:, start - steps.start : stop - steps.start]
+            for i, span, (state, values, finite) in zip(going, spans, outcomes, strict=True):
+                span[:] = np.asarray(values)[: len(span)]
+                going[i] = going[i].after(state, epochs.stop, float(span[0]))
+                if not (finite and math.isfinite(span[-1])):
+                    raise self._divergence(i, going[i], span[-1])
+            self.on_steps(stop - start)
+        return losses
 
-    def _dropout_seed(self, epoch: int, chunk: int) -> np.ndarray | None:
-        if not self.run.net.has_training_mode:
+    def _validate(self, going: dict[int, Progress]) -> None:
+        members = [(held, going[i].params) for i in going if (held := self.runs[i].validation)]
+        if not members:
+            return
+        scores = score(self.stack, members, self.first.input_scaling)
+        for (i, member), metrics in zip(list(going.items()), scores, strict=True):
+            for name, value in metrics.items():
+                member.history[name].append(value)
+            losses = member.history["val_loss"]
+            if losses[-1] < (losses[member.best_epoch - 1] if member.best_epoch else math.inf):
+                going[i] = member._replace(best_params=member.params, best_epoch=member.epoch)
+
+    def _dropout_seed(self, run: Run, epoch: int, chunk: int) -> np.ndarray | None:
+        if not run.net.has_training_mode:
             return None
         # One for each deal, whose steps are numbered straight through.
-        return self.run.schedule.dropout_seed(epoch // self.epochs_a_deal, chunk)
+        return run.schedule.dropout_seed(epoch // self.epochs_a_deal, chunk)
 
-    def _divergence(self, epoch: int, loss: float, first_loss: float | None) -> DivergenceError:
+    def _divergence(self, index: int, member: Progress, loss: float) -> DivergenceError:
         what = "the weights are not finite" if abs(loss) < BLOW_UP else f"the loss is {loss:.3g}"
         advice = "Lower the learning rate"
-        if self.run.scaling is None:
+        if self.first.scaling is None:
             advice += ", scale the data, or leave out optimizer= to use the default recipe"
-        if not math.isfinite(first_loss or 0):
+        if not math.isfinite(member.first_loss or 0):
             advice = "That was the first step: rescale the data, or check the starting weights"
-        return DivergenceError(f"Training diverged in epoch {epoch}: {what}. {advice}.")
+        who = "Training" if len(self.runs) == 1 else f"Model {index}"
+        return DivergenceError(f"{who} diverged in epoch {member.epoch}: {what}. {advice}.")

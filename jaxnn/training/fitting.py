@@ -1,26 +1,26 @@
-"""`fit`: the loop over epochs, with its progress bar, callback and checkpoint."""
+"""`fit` and `fit_many`: from a call's arguments to its runs."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-import numpy as np
 import optax
 from jax import Array
-from tqdm import tqdm
+from jax.sharding import Mesh
 
-from jaxnn.arguments import flag
+from jaxnn.arguments import flag, one_or_several
 from jaxnn.files import PathLike
 from jaxnn.network import MLP
 from jaxnn.parameters import Params
-from jaxnn.training.checkpoints import Checkpoint
-from jaxnn.training.epochs import EpochRunner
-from jaxnn.training.results import EpochReport, FitResult, Progress
+from jaxnn.training.datasets import open_dataset
+from jaxnn.training.devices import Devices
+from jaxnn.training.identity import check_agreement
+from jaxnn.training.loop import Callback, train, train_all
+from jaxnn.training.results import FitResult
 from jaxnn.training.runs import Run, plan_run
+from jaxnn.training.settings import Settings
+from jaxnn.training.validation import open_validation
 
-QUIET_SECONDS = 3.0  # shorter runs show no progress bar, unless asked to
-
-Callback = Callable[[EpochReport], object]
+MAX_MODELS = 4096
 
 
 def fit(
@@ -41,6 +41,7 @@ def fit(
     patience: int | None = None,
     callback: Callback | None = None,
     checkpoint: PathLike | None = None,
+    mesh: Mesh | None = None,
     progress: bool | None = None,
 ) -> FitResult:
     """Train a network by minimising its loss.
@@ -71,6 +72,8 @@ def fit(
         patience: Stop after this many epochs without a lower validation loss.
         callback: Called with an `EpochReport` after each epoch. Return `True` to stop.
         checkpoint: A file to save progress in. The same call resumes from it.
+        mesh: Split each batch over these devices. If they belong to several processes, each
+            process makes the same call with its own rows, and `batch_size` counts all of them.
         progress: Whether to show a progress bar. By default it appears after a few seconds.
 
     Raises:
@@ -85,76 +88,74 @@ def fit(
         >>> jaxnn.predict(net, result.params, x).argmax(1)
         array([0, 1, 1, 0])
     """
-    if callback is not None and not callable(callback):
-        raise TypeError(f"callback must be a function of one EpochReport, not {callback!r}.")
+    devices = Devices(mesh)
+    with devices.in_use():
+        if callback is not None and not callable(callback):
+            raise TypeError(f"callback must be a function of one EpochReport, not {callback!r}.")
+        show = None if progress is None else flag("progress", progress)
+        settings = Settings(
+            epochs,
+            batch_size,
+            learning_rate,
+            weight_decay,
+            optimizer,
+            params,
+            key,
+            shuffle,
+            patience,
+        ).checked(net, validation)
+        optional = {"validation": validation, "checkpoint": checkpoint}
+        check_agreement(devices.team, net, settings, optional)
+        (run,) = _plan(net, [settings], devices, (x, y, sample_weight), validation)
+        return train(run, checkpoint, callback, show)
+
+
+def fit_many(
+    net: MLP,
+    x: Any,
+    y: Any = None,
+    *,
+    key: Array | int | Iterable[Array | int] = 0,
+    learning_rate: float | Sequence[float] | None = None,
+    weight_decay: float | Sequence[float] | None = None,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    optimizer: optax.GradientTransformation | None = None,
+    params: Params | None = None,
+    shuffle: bool = True,
+    sample_weight: Any = None,
+    validation: Any = None,
+    patience: int | None = None,
+    progress: bool | None = None,
+) -> list[FitResult]:
+    """Train several models at once. Each comes out as it would from its own call of `fit`.
+
+    `key`, `learning_rate` and `weight_decay` each take one value for all the models, or one for
+    each. The other arguments are those of `fit`. An exception's `result` is a list too.
+
+    Examples:
+        >>> import jaxnn
+        >>> net = jaxnn.MLP((2, 16, 2), loss="cross_entropy")
+        >>> x, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
+        >>> slow, quick = jaxnn.fit_many(net, x, y, learning_rate=[1e-5, 1e-2])
+        >>> slow.history["loss"][-1] > quick.history["loss"][-1]
+        True
+    """
     show = None if progress is None else flag("progress", progress)
-    run = plan_run(
-        net,
-        (x, y, sample_weight),
-        epochs=epochs,
-        batch_size=batch_size,
-        learning_rate=learning_rate,
-        weight_decay=weight_decay,
-        optimizer=optimizer,
-        params=params,
-        key=key,
-        shuffle=shuffle,
-        validation=validation,
-        patience=patience,
-    )
-    return _train(run, None if checkpoint is None else Checkpoint(checkpoint, run), callback, show)
+    varied = {"key": key, "learning_rate": learning_rate, "weight_decay": weight_decay}
+    members = [
+        Settings(epochs, batch_size, rate, decay, optimizer, params, own_key, shuffle, patience)
+        for own_key, rate, decay in one_or_several(varied, most=MAX_MODELS)
+    ]
+    members = [settings.checked(net, validation) for settings in members]
+    runs = _plan(net, members, Devices(None), (x, y, sample_weight), validation)
+    return train_all(runs, show)
 
 
-def _train(
-    run: Run, file: Checkpoint | None, callback: Callback | None, show: bool | None
-) -> FitResult:
-    run, progress = file.resume() if file else (run, run.start())
-    try:
-        with _progress_bar(run, progress, show) as bar:
-            runner = EpochRunner(run, bar.update, one_at_a_time=callback is not None)
-            while not run.is_finished(progress):
-                progress = runner.advance(progress)
-                _label(bar, run, progress)
-                if file:
-                    file.save_if_due(progress)
-                if callback is not None and _asks_to_stop(callback, run, progress):
-                    break
-        if file:
-            file.save(progress)
-        return run.result(progress)
-    except BaseException as error:
-        error.result = run.result(progress)  # type: ignore[attr-defined]
-        error.add_note(
-            f"fit had finished {progress.epoch} epochs. Their weights and history are in this "
-            "exception's `result` (at a prompt: sys.last_value.result)."
-        )
-        if file:
-            with suppress(OSError):  # the first error is the one to report
-                file.save(progress)
-        raise
-
-
-def _asks_to_stop(callback: Callback, run: Run, progress: Progress) -> bool:
-    answer = callback(
-        EpochReport(progress.epoch, progress.metrics(), run.for_raw_inputs(progress.params))
-    )
-    # Only a boolean counts: a callback such as `lambda report: file.write(...)` returns a number.
-    return getattr(answer, "dtype", type(answer)) in (bool, np.bool_) and bool(answer)
-
-
-def _label(bar: tqdm, run: Run, progress: Progress) -> None:
-    figures = ", ".join(f"{name}={value:.4g}" for name, value in progress.metrics().items())
-    bar.set_description(f"Epoch {progress.epoch}/{run.schedule.epochs}", refresh=False)
-    bar.set_postfix_str(figures, refresh=False)
-
-
-def _progress_bar(run: Run, progress: Progress, show: bool | None) -> tqdm:
-    return tqdm(
-        total=run.schedule.epochs * run.steps_an_epoch,
-        initial=progress.epoch * run.steps_an_epoch,
-        unit="step",
-        disable=show is False,
-        delay=0 if show else QUIET_SECONDS,
-        mininterval=0.3,
-        miniters=1,
-    )
+def _plan(
+    net: MLP, members: list[Settings], devices: Devices, data: tuple[Any, ...], validation: Any
+) -> list[Run]:
+    dtype, scales = members[0].dtype, members[0].optimizer is None
+    training = open_dataset(net, dtype, devices, data, measure_x=scales, measure_y=scales)
+    held_out = None if validation is None else open_validation(net, dtype, devices, validation)
+    return [plan_run(net, settings, training.view(), held_out) for settings in members]

@@ -1,8 +1,10 @@
 """Outputs for any number of rows."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from jax.sharding import Mesh
 
 from jaxnn.arrays import column_names
 from jaxnn.forward_pass import compiled_forward
@@ -10,9 +12,10 @@ from jaxnn.network import MLP
 from jaxnn.parameters import Params, check_network, dtype_of
 from jaxnn.training.buffers import capacity, padded
 from jaxnn.training.checks import as_rows, blocks, check_finite
+from jaxnn.training.devices import Devices
 
 
-def predict(net: MLP, params: Params, x: Any) -> np.ndarray:
+def predict(net: MLP, params: Params, x: Any, *, mesh: Mesh | None = None) -> np.ndarray:
     """Run `forward` in inference mode on any number of rows, in bounded memory.
 
     Args:
@@ -20,6 +23,8 @@ def predict(net: MLP, params: Params, x: Any) -> np.ndarray:
         params: Its parameters.
         x: An array, memory-mapped array, list or data frame shaped (rows, inputs).
             Columns are taken by position.
+        mesh: Split the rows over these devices. Of a mesh that spans processes, each process uses
+            its own devices for its own rows.
 
     Returns:
         A NumPy array shaped (rows, outputs), or (outputs,) for one bare row: values or
@@ -31,15 +36,44 @@ def predict(net: MLP, params: Params, x: Any) -> np.ndarray:
     for block in blocks(*rows.shape):
         check_finite("x", rows[block], dtype, columns, block.start)
 
-    outputs = np.empty((len(rows), net.sizes[-1]), dtype)
-    size = inference_rows(net, len(rows))
-    for start in range(0, len(rows), size):
-        part = rows[start : start + size]
-        filled = part.astype(dtype, copy=False) if len(part) == size else padded(part, size, dtype)
-        outputs[start : start + size] = np.asarray(compiled_forward(net, params, filled))[
-            : len(part)
-        ]
+    if mesh is None:
+        size = inference_rows(net, len(rows))
+        outputs = _in_parts(lambda part: compiled_forward(net, params, part), rows, size, dtype)
+    else:
+        outputs = _on_mesh(net, params, rows, Devices(mesh, own_only=True))
     return outputs if x.ndim == 2 else outputs[0]
+
+
+def _on_mesh(net: MLP, params: Params, rows: np.ndarray, devices: Devices) -> np.ndarray:
+    size = devices.own_count * inference_rows(net, -(-len(rows) // devices.own_count))
+    with devices.in_use():
+        params = devices.replicate(params)
+        return _in_parts(
+            lambda part: compiled_forward(net, params, devices.split(part, axis=0)),
+            rows,
+            size,
+            dtype_of(params),
+        )
+
+
+def _in_parts(
+    forward: Callable[[np.ndarray], Any], rows: np.ndarray, size: int, dtype: np.dtype
+) -> np.ndarray:
+    """Pass `size` rows forward at a time."""
+
+    def begin(start: int) -> Any:
+        part = rows[start : start + size]
+        return forward(
+            part.astype(dtype, copy=False) if len(part) == size else padded(part, size, dtype)
+        )
+
+    pending = begin(0)
+    outputs = np.empty((len(rows), pending.shape[1]), dtype)
+    for start in range(0, len(rows), size):
+        # The device works on the next part while the host waits for this one.
+        current, pending = pending, begin(start + size) if start + size < len(rows) else None
+        outputs[start : start + size] = np.asarray(current)[: len(rows) - start]
+    return outputs
 
 
 def inference_rows(net: MLP, rows: int) -> int:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -36,6 +36,12 @@ def default_learning_rate(net: MLP, steps: int) -> float:
 def default_weight_decay(net: MLP, rows: int) -> float:
     """The fewer rows there are for each input, the easier it is to learn their noise."""
     return min(1.0, 12 * net.sizes[0] / (rows + 500))
+
+
+class AnyRecipe(Protocol):
+    """A pytree that makes its optimiser inside the compiled loop."""
+
+    def optimizer(self, net: MLP) -> optax.GradientTransformation: ...
 
 
 class Recipe(NamedTuple):

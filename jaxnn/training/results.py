@@ -46,10 +46,10 @@ class DivergenceError(FloatingPointError):
     """The loss or the weights blew up during `fit`.
 
     Attributes:
-        result: The run up to its last finished epoch.
+        result: The run up to its last finished epoch. From `fit_many`, a list of them.
     """
 
-    result: FitResult
+    result: Any
 
 
 class Progress(NamedTuple):
@@ -66,6 +66,12 @@ class Progress(NamedTuple):
     best_params: Params | None = None
     best_epoch: int = 0
     first_loss: float | None = None
+
+    def after(self, state: tuple[Params, Any], epoch: int, loss: float) -> "Progress":
+        """The run after more steps, of which the first had this loss."""
+        params, opt_state = state
+        first_loss = loss if self.first_loss is None else self.first_loss
+        return self._replace(params=params, opt_state=opt_state, epoch=epoch, first_loss=first_loss)
 
     def metrics(self) -> dict[str, float]:
         return {name: values[self.epoch - 1] for name, values in self.history.items() if values}

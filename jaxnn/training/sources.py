@@ -3,11 +3,10 @@
 Each source serves an epoch as a series of chunks, so one training loop reads them all.
 """
 
-import hashlib
+import copy
+import itertools
 import mmap
-import zlib
 from collections.abc import Generator, Iterable, Iterator
-from functools import cached_property
 from typing import Any
 
 import jax
@@ -19,6 +18,7 @@ from jaxnn.network import MLP
 from jaxnn.training.buffers import capacity
 from jaxnn.training.checks import as_host_batch, blocks, check_values
 from jaxnn.training.chunks import Chunk, Layout, Schedule, deal, pack, prefetch, stack
+from jaxnn.training.devices import Devices
 
 RESIDENT_BYTES = 2**28  # a memory-mapped file up to this size is simply read into memory
 CHUNK_BYTES = 2**25
@@ -29,95 +29,95 @@ Chunks = Generator[Chunk, None, None]
 
 
 class Table:
-    """Arrays that go to the device once, whole."""
+    """Arrays that go to the device once, whole, unless they are `streamed` a chunk at a time."""
 
-    def __init__(self, net: MLP, dtype: np.dtype, batch: Batch, columns: list[Any] | None) -> None:
+    def __init__(
+        self, net: MLP, dtype: np.dtype, batch: Batch, columns: list[Any] | None, streamed: bool
+    ) -> None:
         self.net, self.dtype, self.batch, self.columns = net, dtype, batch, columns
-        self._on_device: Batch | None = None
+        self.streamed = streamed
+        self._part: np.ndarray | None = None
+        self._on_device: list[Batch] = []  # filled on first use, and shared with the views
         self._dealt: tuple[int, Chunk] | None = None
 
-    def _rows(self, index: slice | np.ndarray) -> Batch:
-        return Batch(*(None if array is None else array[index] for array in self.batch))
+    def view(self, rows: np.ndarray | None = None) -> "Table":
+        """The same arrays, or some of their rows, for a run with an order of its own."""
+        view = copy.copy(self)
+        view._part, view._dealt = self._part if rows is None else rows, None
+        return view
 
-    def _blocks(self) -> Iterator[slice]:
-        return blocks(len(self.batch.x), max(self.net.sizes[0], self.batch.y[0].size))
+    def __len__(self) -> int:
+        return len(self.batch.x if self._part is None else self._part)
+
+    def _numbers(self, index: Any) -> Any:
+        return index if self._part is None else self._part[index]
+
+    def _rows(self, numbers: slice | np.ndarray) -> Batch:
+        return Batch(*(None if array is None else array[numbers] for array in self.batch))
+
+    def _blocks(self, rows: int) -> Iterator[slice]:
+        return blocks(max(1, rows), max(self.net.sizes[0], self.batch.y[0].size))
 
     def checked_batches(self) -> Iterator[Batch]:
         """One pass over all the rows, in order, raising an error at the first bad value."""
-        for block in self._blocks():
-            check_values(
-                self.net, batch := self._rows(block), self.dtype, self.columns, block.start
-            )
+        for block in self._blocks(len(self)):
+            batch = self._rows(self._numbers(block))
+            check_values(self.net, batch, self.dtype, self.columns, block.start)
             yield batch
 
     def epochs_a_deal(self, layout: Layout) -> int:
-        return max(1, min(256, ROWS_A_DEAL // capacity(layout.rows)))
+        return 1 if self.streamed else max(1, min(256, ROWS_A_DEAL // capacity(layout.rows)))
 
-    def chunks(self, layout: Layout, schedule: Schedule, epochs: range) -> Chunks:
+    def chunks(self, layout: Layout, schedule: Schedule, epochs: range, devices: Devices) -> Chunks:
         """The steps of `epochs`, which must all lie in one deal."""
-        if self._on_device is None:
-            self._on_device = jax.device_put(pack([self.batch], layout))
+        if self.streamed:
+            yield from devices.stream(prefetch(self._read(layout, schedule.shuffler(epochs.start))))
+            return
+        if not self._on_device:
+            rows = len(self.batch.x)
+            packed = pack(map(self._rows, self._blocks(rows)), rows, layout)
+            self._on_device.append(devices.put_rows(packed))
         room = self.epochs_a_deal(layout)
         first = epochs.start - epochs.start % room
         if self._dealt is None or self._dealt[0] != first:
-            count = min(room, schedule.epochs - first)
-            self._dealt = (
-                first,
-                deal(self._on_device, layout, schedule.shuffler(first), count, room),
-            )
+            rng, count = schedule.shuffler(first), min(room, schedule.epochs - first)
+            orders = [self._numbers(_order(len(self), rng)) for _ in range(count)]
+            room *= -(-capacity(layout.rows) // layout.batch_size)
+            chunk = deal(self._on_device[0], layout, range(layout.steps), orders, room)
+            self._dealt = first, devices.put_order(chunk)
         steps = range((epochs.start - first) * layout.steps, (epochs.stop - first) * layout.steps)
         yield self._dealt[1]._replace(steps=steps)
 
-    @cached_property
-    def fingerprint(self) -> dict[str, str]:
-        """A hash of each array's values as the network reads them."""
-        hashes = {}
-        for name, array in zip(("x", "y", "sample_weight"), self.batch, strict=True):
-            if array is not None:
-                digest = hashlib.sha256()
-                for block in self._blocks():
-                    digest.update(np.ascontiguousarray(array[block], self.dtype).data)
-                hashes[name] = digest.hexdigest()
-        return hashes
-
-    def matches(self, fingerprint: dict[str, str]) -> bool:
-        return fingerprint == self.fingerprint
-
-
-class MappedTable(Table):
-    """Arrays in a large file, read a chunk at a time."""
-
-    def epochs_a_deal(self, layout: Layout) -> int:
-        return 1
-
-    def chunks(self, layout: Layout, schedule: Schedule, epochs: range) -> Chunks:
-        return prefetch(self._read(layout, schedule.shuffler(epochs.start)))
-
     def _read(self, layout: Layout, rng: np.random.Generator | None) -> Iterator[Chunk]:
-        rows, size, steps = layout.rows, layout.batch_size, layout.steps
         # Chunks of equal size: a small last one would hold few runs, and so few classes.
-        count = -(-steps // _steps_a_chunk(self.net, layout))
-        chunk_rows = -(-steps // count) * size
+        count = -(-layout.steps // _steps_a_chunk(self.net, layout))
+        room = -(-layout.steps // count)
+        edges = [*range(0, layout.steps, room), layout.steps]
+        most_rows = room * layout.width
         # Disks read runs of rows much faster than single ones. The last, short run stays last.
-        run = max(1, chunk_rows // RUNS_A_CHUNK)
-        runs = np.arange(rows // run + 1)
+        run = max(1, most_rows // RUNS_A_CHUNK)
+        runs = np.arange(len(self) // run + 1)
         if rng is not None:
             rng.shuffle(runs[:-1])
-        for start in range(0, rows, chunk_rows):
-            places = np.arange(start, min(start + chunk_rows, rows))
-            index = np.sort(runs[places // run] * run + places % run)
-            pieces = (self._rows(index[block]) for block in blocks(len(index), self.net.sizes[0]))
-            data = pack(pieces, layout._replace(rows=chunk_rows))
-            yield deal(data, layout._replace(rows=len(index)), rng)
+        for start, stop in itertools.pairwise(edges):
+            places = np.arange(layout.starts[start], layout.starts[stop])
+            numbers = np.sort(self._numbers(runs[places // run] * run + places % run))
+            pieces = (self._rows(numbers[block]) for block in self._blocks(len(numbers)))
+            data = pack(pieces, most_rows, layout)
+            yield deal(data, layout, range(start, stop), [_order(len(numbers), rng)], room)
 
 
 class Loader:
     """Any re-iterable source of `(x, y)` or `(x, y, sample_weight)`. Each batch is one step."""
 
-    columns = None
+    columns, streamed = None, True
 
     def __init__(self, net: MLP, dtype: np.dtype, batches: Iterable[Any]) -> None:
         self.net, self.dtype, self.batches = net, dtype, batches
+        self._width = 0  # the largest batch so far
+
+    def view(self) -> "Loader":
+        return self
 
     def checked_batches(self) -> Iterator[Batch]:
         number = -1
@@ -132,6 +132,7 @@ class Loader:
                 check_values(self.net, batch, self.dtype, column_names(item[0]))
             except ValueError as error:
                 raise ValueError(f"In batch {number} of the loader: {error}") from None
+            self._width = max(self._width, len(batch.x))
             yield batch
         if number < 0:
             raise ValueError(
@@ -141,8 +142,8 @@ class Loader:
     def epochs_a_deal(self, layout: Layout) -> int:
         return 1
 
-    def chunks(self, layout: Layout, schedule: Schedule, epochs: range) -> Chunks:
-        return prefetch(self._read(layout))
+    def chunks(self, layout: Layout, schedule: Schedule, epochs: range, devices: Devices) -> Chunks:
+        return devices.stream(prefetch(self._read(layout)))
 
     def _read(self, layout: Layout) -> Iterator[Chunk]:
         # At least a few chunks an epoch, or there would be nothing to load during a chunk.
@@ -151,40 +152,25 @@ class Loader:
         for batch in self.checked_batches():
             waiting.append(jax.tree.map(np.array, batch))  # copied: a loader may reuse its buffers
             if len(waiting) == steps:
-                yield stack(waiting, steps, layout)
+                yield stack(waiting, steps, self._width, layout)
                 waiting = []
         if waiting:
-            yield stack(waiting, steps, layout)
-
-    @cached_property
-    def fingerprint(self) -> dict[str, str]:
-        return self._hash_rows()
-
-    def _hash_rows(self) -> dict[str, str]:
-        # A sum over the rows, so that a loader's own shuffling does not change it.
-        total = 0
-        for batch in self.checked_batches():
-            table = np.column_stack([array for array in batch if array is not None])
-            total += sum(map(zlib.crc32, np.ascontiguousarray(table, self.dtype)))
-        return {"rows": str(total)}
-
-    def matches(self, fingerprint: dict[str, str]) -> bool:
-        # A loader that augments or drops rows at random differs even from itself.
-        return fingerprint == self.fingerprint or (
-            "rows" in fingerprint and self._hash_rows() != self.fingerprint
-        )
+            yield stack(waiting, steps, self._width, layout)
 
 
 Source = Table | Loader
 
 
-def open_source(net: MLP, dtype: np.dtype, x: Any, y: Any = None, weight: Any = None) -> Source:
+def open_source(
+    net: MLP, dtype: np.dtype, devices: Devices, x: Any, y: Any = None, weight: Any = None
+) -> Source:
     """Check the shapes of the data, and choose how to read it."""
     if y is not None:
         batch = as_host_batch(net, x, y, weight)
-        on_disk = sum(array.size for array in jax.tree.leaves(batch) if _is_mapped(array))
-        kind = MappedTable if on_disk * dtype.itemsize > RESIDENT_BYTES else Table
-        return kind(net, dtype, batch, column_names(x))
+        arrays = jax.tree.leaves(batch)
+        on_disk = sum(array.size for array in arrays if _is_mapped(array)) * dtype.itemsize
+        fits = devices.can_hold(sum(array.size for array in arrays) * dtype.itemsize)
+        return Table(net, dtype, batch, column_names(x), on_disk > RESIDENT_BYTES or not fits)
     if isinstance(x, Iterator):
         raise ValueError(
             "x is a one-shot iterator, which would be empty after one epoch. Give a list of "
@@ -197,6 +183,10 @@ def open_source(net: MLP, dtype: np.dtype, x: Any, y: Any = None, weight: Any = 
     if weight is not None:
         raise ValueError("With a loader, put the weights in its batches: (x, y, sample_weight).")
     return Loader(net, dtype, x)
+
+
+def _order(rows: int, rng: np.random.Generator | None) -> np.ndarray:
+    return np.arange(rows) if rng is None else rng.permutation(rows)
 
 
 def _is_row(item: Any) -> bool:
@@ -212,4 +202,4 @@ def _is_mapped(array: Any) -> bool:
 def _steps_a_chunk(net: MLP, layout: Layout) -> int:
     targets = 1 if layout.labels else net.sizes[-1]
     row_bytes = (net.sizes[0] + targets + 8) * layout.dtype.itemsize  # 8: the indices into it
-    return max(1, CHUNK_BYTES // (row_bytes * layout.batch_size))
+    return max(1, CHUNK_BYTES * len(layout.rows_by_process) // (row_bytes * layout.batch_size))

@@ -1,7 +1,7 @@
 """The compiled loop over a chunk's steps, and how the host cuts it into calls."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -12,31 +12,36 @@ from jaxnn.batches import Batch
 from jaxnn.descent import descend
 from jaxnn.network import MLP
 from jaxnn.parameters import Params
-from jaxnn.training.recipe import GivenOptimizer, Recipe
+from jaxnn.training.chunks import PADDING
+from jaxnn.training.devices import Hardware
+from jaxnn.training.recipe import AnyRecipe
 from jaxnn.training.scaling import InputScaling
+from jaxnn.training.team import Team
 
 SECONDS_A_CALL = 0.6  # Python sees Ctrl-C, and the progress bar moves, only between calls
 MOST_STEPS_A_CALL = 2**18  # the room for their losses
 NUMBERS_A_GATHER = 2**13
+STEPS_A_BLOCK = 32
 
 
 @jax.jit
-def start_optimizer(net: MLP, recipe: Recipe | GivenOptimizer, params: Params) -> Any:
+def start_optimizer(net: MLP, recipe: AnyRecipe, params: Params) -> Any:
     return recipe.optimizer(net).init(params)
 
 
 @jax.jit
 def train_steps(
     net: MLP,
-    recipe: Recipe | GivenOptimizer,
+    hardware: Hardware,
     scaling: InputScaling | None,
-    state: tuple[Params, Any],
     data: Batch,
-    order: Array,
     sizes: Array,
-    seed: Array | None,
     start: int,
     stop: int,
+    recipe: AnyRecipe,
+    state: tuple[Params, Any],
+    order: Array,
+    seed: Array | None,
 ) -> tuple[tuple[Params, Any], Array, Array]:
     """Take steps `start` to `stop` of a chunk.
 
@@ -52,10 +57,13 @@ def train_steps(
     # that XLA can compile it into one kernel, which on a CPU is several times as fast.
     numbers_a_batch = order.shape[1] * (data.x.size + data.y.size) // len(data.x)
     at_once = max(1, min(len(order), NUMBERS_A_GATHER // numbers_a_batch))
+    if hardware.platform != "cpu" or hardware.mesh is not None:
+        at_once = 1
 
     def read(k: Array) -> Batch:
-        batch, size = read_step(data, order, sizes, jnp.minimum(k, stop - 1), scaling)
-        return batch._replace(weight=batch.weight / size)
+        k = jnp.minimum(k, stop - 1)
+        batch = read_step(hardware, data, order, k, scaling)
+        return batch._replace(weight=batch.weight / _take(sizes, k))
 
     def gather_and_step(i: Array, carry: tuple[Any, Array]) -> tuple[Any, Array]:
         state, losses = carry
@@ -73,25 +81,45 @@ def train_steps(
         return state, _put(losses, i, values)
 
     losses = jnp.zeros((-(-min(len(order), MOST_STEPS_A_CALL) // at_once), at_once), data.x.dtype)
-    state, losses = lax.fori_loop(0, -((start - stop) // at_once), gather_and_step, (state, losses))
+    state, losses = _repeat(
+        hardware, -((start - stop) // at_once), gather_and_step, (state, losses)
+    )
     # A sum is NaN or infinite if any of its terms is.
     finite = jnp.isfinite(sum(leaf.sum() for leaf in jax.tree.leaves(state[0])))
-    return state, losses.reshape(-1), finite
+    return hardware.on_every_device((state, losses.reshape(-1), finite))
+
+
+def _repeat(hardware: Hardware, count: Any, body: Callable[[Any, Any], Any], carry: Any) -> Any:
+    done = 0
+    if hardware.platform == "gpu":
+        # On a GPU, XLA copies a loop's condition to the host at every turn, unless the number of
+        # turns is fixed. So take most steps in blocks of a fixed size.
+        def block(i: Array, carry: Any) -> Any:
+            first = i * STEPS_A_BLOCK
+            return lax.fori_loop(0, STEPS_A_BLOCK, lambda j, c: body(first + j, c), carry)
+
+        carry = lax.fori_loop(0, count // STEPS_A_BLOCK, block, carry)
+        done = count - count % STEPS_A_BLOCK
+    return lax.fori_loop(done, count, body, carry)
 
 
 def read_step(
-    data: Batch, order: Array, sizes: Array, k: Array | int, scaling: InputScaling | None
-) -> tuple[Batch, Array]:
-    """Gather and scale step `k`'s batch, and return its size too. Padding has a weight of zero."""
-    rows, size = _take(order, k), _take(sizes, k)
-    x, y, weight = jax.tree.map(lambda array: _take(array, rows), data)
+    hardware: Hardware, data: Batch, order: Array, k: Array, scaling: InputScaling | None
+) -> Batch:
+    """Gather and scale step `k`'s batch. Padding has a weight of zero."""
+    rows = _take(order, k)
+    x, y, weight = hardware.on_own_rows(_gather)(data, jnp.maximum(rows, 0))
     if scaling is not None:
         x = (x - scaling.shift[None]) * scaling.factor[None]
-    real = (jnp.arange(len(rows)) < size).astype(x.dtype)
+    real = (rows != PADDING).astype(x.dtype)
     if weight is None:
-        return Batch(x, y, real), size
+        return Batch(x, y, real)
     # A wild row could overflow, and zero times infinity is NaN.
-    return Batch(jnp.where(weight[:, None] > 0, x, 0), y, real * weight), size
+    return Batch(jnp.where(weight[:, None] > 0, x, 0), y, real * weight)
+
+
+def _gather(data: Batch, rows: Array) -> Batch:
+    return jax.tree.map(lambda array: _take(array, rows), data)
 
 
 def _take(array: Array, index: Array | int) -> Array:
@@ -111,15 +139,18 @@ def _key(seed: Array | None, step: Array) -> Array | None:
 class Pace:
     """Cuts a chunk's steps into calls that each take up to about `SECONDS_A_CALL`."""
 
-    def __init__(self) -> None:
+    def __init__(self, team: Team) -> None:
+        self.team = team
         self.steps_a_call = 1  # until a call has been timed
 
     def spans(self, steps: range) -> Iterator[tuple[int, int]]:
         """The caller must wait for each span's result before it asks for the next."""
         start = steps.start
+        self.team.meet()
         while start < steps.stop:
             stop, began = min(steps.stop, start + self.steps_a_call), time.perf_counter()
             yield start, stop
             steps_a_second = (stop - start) / max(time.perf_counter() - began, 1e-6)
-            self.steps_a_call = min(MOST_STEPS_A_CALL, 1 + int(steps_a_second * SECONDS_A_CALL))
+            own = min(MOST_STEPS_A_CALL, 1 + int(steps_a_second * SECONDS_A_CALL))
+            self.steps_a_call = min(self.team.share(own))  # all must make the same calls
             start = stop

@@ -1,12 +1,12 @@
 """One pass over the data before training: check every value, count, and measure the columns."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
-from jaxnn.batches import Batch
 from jaxnn.training.chunks import Layout
 from jaxnn.training.sources import Source
+from jaxnn.training.team import Team
 
 
 class Columns:
@@ -33,6 +33,17 @@ class Columns:
         self.low = np.minimum(self.low, block.min(0))
         self.high = np.maximum(self.high, block.max(0))
 
+    def merge(self, other: "Columns") -> None:
+        """Add what another process measured."""
+        if not (self.weight and other.weight):
+            vars(self).update(vars(other) if other.weight else {})
+            return
+        gap = other._origin - self._origin
+        self._squares += other._squares + 2 * gap * other._sum + other.weight * gap**2
+        self._sum += other._sum + other.weight * gap
+        self.weight += other.weight
+        self.low, self.high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
+
     @property
     def mean(self) -> np.ndarray:
         return self._origin + self._sum / self.weight
@@ -54,41 +65,67 @@ class Columns:
 class Survey:
     """What the pass found. `x` and `y` stay empty unless they were asked for."""
 
-    rows: int = 0
-    batches: int = 0
-    largest_batch: int = 0
-    largest_target: float = 0.0
-    total_weight: float = 0.0
-    weighted: bool = False
-    labels: bool = False
-    x: Columns = field(default_factory=Columns)
-    y: Columns = field(default_factory=Columns)
+    rows_by_process: tuple[int, ...]
+    batches: int  # of the process that has most
+    largest_batch: int  # over all processes
+    largest_target: float
+    total_weight: float
+    weighted: bool
+    labels: bool
+    x: Columns
+    y: Columns
 
-    def count(self, batch: Batch) -> None:
-        rows = len(batch.x)
-        if self.batches and self.labels != (batch.y.ndim == 1):
-            raise ValueError("Some batches have class labels and others probabilities. Pick one.")
-        self.rows += rows
-        self.batches += 1
-        self.largest_batch = max(self.largest_batch, rows)
-        self.largest_target = max(self.largest_target, float(batch.y.max()), -float(batch.y.min()))
-        self.total_weight += rows if batch.weight is None else batch.weight.sum(dtype=np.float64)
-        self.weighted |= batch.weight is not None
-        self.labels = batch.y.ndim == 1
+    @property
+    def rows(self) -> int:
+        return sum(self.rows_by_process)
 
-    def layout(self, batch_size: int, dtype: np.dtype) -> Layout:
+    def layout(self, batch_size: int, dtype: np.dtype, team: Team) -> Layout:
         mean_weight = self.total_weight / self.rows if self.weighted else None
-        return Layout(self.rows, batch_size, dtype, self.labels, mean_weight)
+        return Layout(self.rows_by_process, team.index, batch_size, dtype, self.labels, mean_weight)
 
 
 def take_survey(source: Source, *, measure_x: bool, measure_y: bool) -> Survey:
-    survey = Survey()
+    """Survey this process's rows."""
+    x, y, sizes, kinds = Columns(), Columns(), [], set()
+    largest_target, total_weight, weighted = 0.0, 0.0, False
     for batch in source.checked_batches():
-        survey.count(batch)
+        sizes.append(len(batch.x))
+        kinds.add(batch.y.ndim == 1)
+        labels = _one_kind(kinds)
+        largest_target = max(largest_target, float(batch.y.max()), -float(batch.y.min()))
+        total_weight += sizes[-1] if batch.weight is None else batch.weight.sum(dtype=np.float64)
+        weighted |= batch.weight is not None
         if measure_x:
-            survey.x.add(batch.x, batch.weight)
-        if measure_y and not survey.labels:
-            survey.y.add(batch.y, batch.weight)
-    if survey.total_weight == 0:
+            x.add(batch.x, batch.weight)
+        if measure_y and not labels:
+            y.add(batch.y, batch.weight)
+    return Survey(
+        (sum(sizes),), len(sizes), max(sizes), largest_target, total_weight, weighted, labels, x, y
+    )
+
+
+def merged(surveys: list[Survey]) -> Survey:
+    """One survey of all the processes' rows."""
+    x, y = Columns(), Columns()
+    for survey in surveys:
+        x.merge(survey.x)
+        y.merge(survey.y)
+    if not any(survey.total_weight for survey in surveys):
         raise ValueError("Every sample_weight is zero. Give at least one row a positive weight.")
-    return survey
+    return Survey(
+        rows_by_process=tuple(survey.rows for survey in surveys),
+        batches=max(survey.batches for survey in surveys),
+        largest_batch=sum(survey.largest_batch for survey in surveys),
+        largest_target=max(survey.largest_target for survey in surveys),
+        total_weight=sum(survey.total_weight for survey in surveys),
+        weighted=any(survey.weighted for survey in surveys),
+        labels=_one_kind({survey.labels for survey in surveys}),
+        x=x,
+        y=y,
+    )
+
+
+def _one_kind(are_labels: set[bool]) -> bool:
+    if len(are_labels) > 1:
+        raise ValueError("Some batches have class labels and others probabilities. Pick one.")
+    return True in are_labels

@@ -11,6 +11,10 @@ import jaxnn
 
 RECIPES = {
     "default": (jaxnn.MLP((784, 256, 128, 10), loss="cross_entropy"), {"epochs": 10}),
+    "bfloat16": (
+        jaxnn.MLP((784, 256, 128, 10), loss="cross_entropy", precision="bfloat16"),
+        {"epochs": 10},
+    ),
     "tuned": (
         jaxnn.MLP(
             (784, 1024, 512, 10),

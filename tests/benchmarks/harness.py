@@ -2,6 +2,7 @@
 
 import gzip
 import importlib.metadata
+import itertools
 import os
 import platform
 import statistics
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
@@ -20,6 +22,13 @@ class Workload(NamedTuple):
     batch_size: int
     rows: int
     epochs: int
+    precision: str = "default"
+
+    @property
+    def operations(self):
+        """In a step's matrix products: three for each layer, but two for the first."""
+        weights = [a * b for a, b in itertools.pairwise(self.sizes)]
+        return 2 * self.batch_size * (3 * sum(weights) - weights[0])
 
     @property
     def steps(self):
@@ -57,6 +66,20 @@ def interleave(calls, repeats):
 def median_ratio(numerators, denominators):
     """Each round's ratio first, so that the machine's slow spells cancel."""
     return statistics.median(a / b for a, b in zip(numerators, denominators, strict=True))
+
+
+def product(a, b, precision):
+    if precision == "bfloat16":
+        a, b = a.astype(jnp.bfloat16), b.astype(jnp.bfloat16)
+    return a @ b
+
+
+def matmul_loop(size, precision, turns):
+    """A call that only multiplies square matrices, and its number of operations."""
+    a = jnp.asarray(np.random.default_rng(0).standard_normal((size, size), np.float32) / size**0.5)
+    a = product(a, jnp.eye(size), precision)
+    chain = jax.jit(lambda a: jax.lax.fori_loop(0, turns, lambda _, b: b @ a, a))
+    return lambda: chain(a).block_until_ready(), 2 * size**3 * turns
 
 
 def fashion_mnist(folder):

@@ -1,4 +1,4 @@
-"""The same training in other libraries: a ReLU network, cross-entropy, Adam at 1e-3, float32.
+"""The same training in other libraries: a ReLU network, cross-entropy, Adam at 1e-3.
 
 Each function sets up once and returns a call that shuffles and trains for the workload's epochs.
 """
@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from harness import product
 
 
 def scan_loop(work, x, y):
@@ -20,8 +21,8 @@ def scan_loop(work, x, y):
 
     def loss(params, x, y):
         for w, b in params[:-1]:
-            x = jax.nn.relu(x @ w + b)
-        logits = x @ params[-1][0] + params[-1][1]
+            x = jax.nn.relu(product(x, w, work.precision) + b)
+        logits = product(x, params[-1][0], work.precision) + params[-1][1]
         return optax.softmax_cross_entropy_with_integer_labels(logits, y).mean()
 
     @jax.jit
@@ -71,27 +72,72 @@ def scikit_learn(work, x, y):
     return lambda: model.fit(x, y)
 
 
-def pytorch(work, x, y, threads):
+def torch_model(sizes):
     import torch
 
+    layers = []
+    for shape in itertools.pairwise(sizes):
+        layers += [torch.nn.Linear(*shape), torch.nn.ReLU(inplace=True)]
+    return torch.nn.Sequential(*layers[:-1])
+
+
+def pytorch(work, x, y, threads=None, device="cpu", mode="eager"):
+    """`mode` is "eager", "compiled", "graph" (CUDA graphs) or "compiled graph"."""
+    import torch
+
+    model = torch_model(work.sizes).to(device)
+    inputs, labels = torch.from_numpy(x).to(device), torch.from_numpy(y).long().to(device)
+    optimizer = torch.optim.Adam(model.parameters(), 1e-3, fused=True, capturable="graph" in mode)
+    torch.backends.cuda.matmul.allow_tf32 = True  # as JAX does by default
+
+    def loss(rows):
+        with torch.autocast(device, torch.bfloat16, work.precision == "bfloat16", False):
+            logits = model(inputs.index_select(0, rows))
+            return torch.nn.functional.cross_entropy(logits, labels[rows])
+
+    if "compiled" in mode:
+        torch.compiler.reset()  # or the earlier workloads' versions count against its limit
+        loss = torch.compile(loss, dynamic=False)
+
+    def step(rows):
+        optimizer.zero_grad()
+        loss(rows).backward()
+        optimizer.step()
+
+    if "graph" in mode:
+        step = cuda_graph(step, torch.arange(work.batch_size, device=device))
+
     def train():
-        torch.set_num_threads(threads)
+        torch.set_num_threads(threads or torch.get_num_threads())
         torch.set_flush_denormal(True)  # as XLA does; Adam's tiny moments are slow otherwise
-        layers = []
-        for shape in itertools.pairwise(work.sizes):
-            layers += [torch.nn.Linear(*shape), torch.nn.ReLU(inplace=True)]
-        model = torch.nn.Sequential(*layers[:-1])
-        optimizer = torch.optim.Adam(model.parameters(), 1e-3, fused=True)
-        inputs, labels = torch.from_numpy(x), torch.from_numpy(y).long()
         for _ in range(work.epochs):
-            for rows in torch.randperm(len(x)).split(work.batch_size):  # quicker than a DataLoader
-                optimizer.zero_grad()
-                logits = model(inputs.index_select(0, rows))
-                torch.nn.functional.cross_entropy(logits, labels[rows]).backward()
-                optimizer.step()
+            # Quicker than a DataLoader.
+            for rows in torch.randperm(len(x), device=device).split(work.batch_size):
+                step(rows)
         torch.set_flush_denormal(False)
+        model[0].bias[0].item()  # wait for the device
 
     return train
+
+
+def cuda_graph(step, rows):
+    """Record one step. A replay reads its row numbers from the same place."""
+    import torch
+
+    side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        for _ in range(3):
+            step(rows)
+    torch.cuda.current_stream().wait_stream(side)
+    with torch.cuda.graph(graph):
+        step(rows)
+
+    def replay(new_rows):
+        rows.copy_(new_rows)
+        graph.replay()
+
+    return replay
 
 
 def keras_on_jax(work, x, y, steps_per_execution):

@@ -8,7 +8,7 @@ import os
 import statistics
 
 import optax
-from harness import WORKLOADS, describe_machine, interleave, median_ratio
+from harness import WORKLOADS, describe_machine, interleave, matmul_loop, median_ratio
 from peers import PEERS, scan_loop
 
 import jaxnn
@@ -26,6 +26,8 @@ def measure(work, peers, repeats):
         ("jaxnn, default recipe", 0): lambda: jaxnn.fit(net, x, y, **settings),
     }
     steps = dict.fromkeys(calls, work.steps)
+    calls["bare products", 0], operations = matmul_loop(2048, "default", 4)
+    steps["bare products", 0] = operations / work.operations
     short = work
     if work.steps > PEER_STEPS:
         short = work._replace(epochs=5, rows=PEER_STEPS // 5 * work.batch_size)
@@ -55,6 +57,8 @@ def main():
         medians = ", ".join(f"{who} {statistics.median(t):.4g}" for who, t in times.items())
         print(f"{name}: microseconds a step: {medians}; first call {compiling:+.1f} s")
         print(f"  jaxnn / scan loop: {median_ratio(times['jaxnn'], times['scan loop']):.3f}")
+        share = median_ratio(times["bare products"], times["jaxnn"])
+        print(f"  share of the matmul rate: {share:.0%}", flush=True)
         if peers:
             lead = min(median_ratio(times[peer], times["jaxnn"]) for peer in peers)
             print(f"  fastest peer / jaxnn: {lead:.2f}", flush=True)

@@ -1,0 +1,146 @@
+"""What can be known about a GPU or a TPU without one, and matmul precision."""
+
+import dataclasses
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from support import SGD, assert_same, blobs, error, random_data, random_params
+
+import jaxnn
+from jaxnn import MLP, activations
+from jaxnn.training import devices, epochs, sources, steps
+
+HIDDEN = list(activations.HIDDEN)
+EVERY_LAYER = [
+    MLP((4, *[6] * len(HIDDEN), 3), activation=HIDDEN, loss="cross_entropy", residual=True),
+    MLP((4, 6, 3), norm="batch", dropout=0.1, loss="binary_cross_entropy", precision="bfloat16"),
+    MLP((4, 6, 3), norm="layer", bias=False, loss="poisson", precision="highest"),
+]
+NET = MLP((4, 8, 3), loss="cross_entropy", dropout=0.1)
+
+
+class Captured(Exception):
+    pass
+
+
+@pytest.mark.parametrize(("platform", "kind"), [("cuda", "gpu"), ("tpu", "tpu")])
+@pytest.mark.parametrize("net", EVERY_LAYER)
+def test_everything_lowers(net, platform, kind, rng, monkeypatch):
+    def capture(*arguments):
+        raise Captured(*arguments)
+
+    def update(params, state, x, y, key):
+        return jaxnn.update(net, adam, params, state, x, y, key=key)
+
+    adam, params, (x, y) = optax.adam(1e-3), random_params(net, rng), random_data(net, rng, 20)
+    monkeypatch.setattr(epochs, "train_steps", capture)
+    with pytest.raises(Captured) as caught:
+        jaxnn.fit(net, x, y)
+    _, _, *rest = caught.value.args
+    for function, arguments in [
+        (jaxnn.forward, (net, params, x)),
+        (update, (params, adam.init(params), x, y, jax.random.key(0))),
+        (steps.train_steps, (net, devices.Hardware(kind), *rest)),
+    ]:
+        program = jax.export.export(jax.jit(function), platforms=[platform])(*arguments)
+        assert program.platforms == (platform,)
+        assert "dot_general" in program.mlir_module()
+        assert not re.search("callback|infeed|outfeed|f64", program.mlir_module())
+
+
+def test_dispatches_and_host_reads_do_not_grow_with_the_steps(monkeypatch):
+    class Watched:
+        """Stands in for an output of the compiled loop, and counts the reads."""
+
+        def __init__(self, array):
+            self.array = array
+
+        def __array__(self, *args, **options):
+            events.append("read")
+            return np.asarray(self.array)
+
+        def __bool__(self):
+            return bool(np.asarray(self))
+
+    def watched(*arguments):
+        events.append("dispatch")
+        state, *outputs = steps.train_steps(*arguments)
+        return state, *map(Watched, outputs)
+
+    monkeypatch.setattr(epochs, "train_steps", watched)
+    monkeypatch.setattr(steps, "SECONDS_A_CALL", 1e9)  # however slow this machine is
+    seen = []
+    for rows in (40, 4000):
+        seen.append(events := [])
+        jaxnn.fit(NET, *blobs(rows), epochs=3, batch_size=4, validation=blobs(30))
+    assert seen[0] == seen[1] == ["dispatch", "read", "read"] * 4  # one step is timed on its own
+
+
+def test_a_gpus_blocks_of_steps_give_the_same_result(monkeypatch):
+    def as_on_a_gpu(net, _, *rest):
+        return steps.train_steps(net, devices.Hardware("gpu"), *rest)
+
+    run = {"epochs": 3, "batch_size": 5, "optimizer": optax.sgd(0.05)}
+    expected = jaxnn.fit(NET, *blobs(), **run)
+    monkeypatch.setattr(epochs, "train_steps", as_on_a_gpu)
+    result = jaxnn.fit(NET, *blobs(), **run)
+    assert error((result.params, result.history), (expected.params, expected.history)) < 1e-5
+
+
+def test_data_too_large_for_the_device_is_streamed(monkeypatch):
+    class Small:
+        platform = "cpu"
+
+        def memory_stats(self):
+            return {"bytes_limit": 20_000}
+
+    def put_rows(self, data):
+        sent.append(data.x.nbytes)
+        return jax.device_put(data)
+
+    run, sent = {"epochs": 2, "batch_size": 50, "shuffle": False, "optimizer": SGD}, []
+    net = dataclasses.replace(NET, dropout=0)
+    expected = jaxnn.fit(net, *blobs(2000), **run)
+    monkeypatch.setattr(devices, "_default_device", Small)
+    monkeypatch.setattr(devices.Devices, "put_rows", put_rows)
+    monkeypatch.setattr(sources, "CHUNK_BYTES", 10_000)
+    assert_same(jaxnn.fit(net, *blobs(2000), **run), expected)
+    assert max(sent) < 5000
+
+
+def test_bfloat16_rounds_the_factors_and_nothing_else(rng):
+    def rounded(array):
+        return np.asarray(array, jnp.bfloat16).astype(np.float64)
+
+    net = MLP((50, 7), loss="half_sse", precision="bfloat16")
+    params, (x, y) = random_params(net, rng), random_data(net, rng, 16)
+    (w, b, _), (layer,) = params.layers[0], jaxnn.trace(net, params, x, y)
+    assert (
+        error(layer.z, rounded(x) @ rounded(w) + b[None]) < 1e-6 < 1e-4 < error(layer.z, x @ w + b)
+    )
+    assert error(layer.grad_w, rounded(x).T @ rounded(layer.delta)) < 1e-6
+    assert jaxnn.check_gradients(net, params, x, y).ok  # in float64, which is never rounded
+
+
+def test_bfloat16_trains_float32_weights_and_is_saved(tmp_path):
+    net = dataclasses.replace(NET, precision="bfloat16")
+    result, exact = (jaxnn.fit(each, *blobs(), epochs=10) for each in (net, NET))
+    assert {leaf.dtype for leaf in jax.tree.leaves(result.params)} == {np.dtype(np.float32)}
+    assert 0 < error(result.history, exact.history) < 0.01
+    jaxnn.save(tmp_path / "model", net, result.params)
+    assert jaxnn.load(tmp_path / "model")[0] == net
+
+
+@pytest.mark.parametrize(("precision", "asked"), [("default", False), ("highest", True)])
+def test_precision_reaches_every_product(precision, asked, rng):
+    net = MLP((4, 6, 3), precision=precision)
+    with jax.default_matmul_precision("default"):
+        program = jax.jit(jaxnn.backprop).lower(
+            net, random_params(net, rng), *random_data(net, rng, 5)
+        )
+    products = [line for line in program.as_text().splitlines() if "dot_general" in line]
+    assert {"HIGHEST" in line for line in products} == {asked}
