@@ -55,7 +55,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    # These need optional packages, so they are imported on first use.
-    if name in ("onnx", "plot"):
+    # These need other packages, which are optional or slow to load,
+    # so they are imported on first use.
+    if name in ("onnx", "plot", "sklearn"):
         return importlib.import_module(f"jaxnn.{name}")
     raise AttributeError(f"module 'jaxnn' has no attribute {name!r}")

@@ -47,21 +47,19 @@ def load(path: PathLike, *, custom: Sequence[Activation | Loss] = ()) -> tuple[M
     Returns:
         The network, and its parameters on the default device.
     """
-    if not isinstance(custom, Sequence) or not all(
-        isinstance(item, Activation | Loss) for item in custom
-    ):
-        raise TypeError("custom must be a list of jaxnn.Activation and jaxnn.Loss objects.")
     metadata, tensors = read_file(path, only="layers.")
+    if "estimator" in metadata:
+        raise ValueError(
+            f"{os.fspath(path)} holds an estimator. Open it with jaxnn.sklearn.MLPClassifier.load "
+            "or MLPRegressor.load."
+        )
+    net = read_network(path, metadata, custom)
     try:
-        description = json.loads(metadata["network"])
-        net = MLP(**{name: _revive(value, custom) for name, value in description.items()})
         structure = blank_params(net)
         params = jax.tree.unflatten(
             jax.tree.structure(structure), [tensors.pop(name) for name in named_leaves(structure)]
         )
-    except _NotSupplied:
-        raise
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+    except KeyError as error:
         raise damaged(path, repr(error)) from error
     dtype_of(params)  # float64 outside x64 mode is no fault of the file's
     try:
@@ -73,6 +71,22 @@ def load(path: PathLike, *, custom: Sequence[Activation | Loss] = ()) -> tuple[M
     return net, jax.device_put(params)
 
 
+def read_network(
+    path: PathLike, metadata: Mapping[str, str], custom: Sequence[Activation | Loss]
+) -> MLP:
+    if not isinstance(custom, Sequence) or not all(
+        isinstance(item, Activation | Loss) for item in custom
+    ):
+        raise TypeError("custom must be a list of jaxnn.Activation and jaxnn.Loss objects.")
+    try:
+        description = json.loads(metadata["network"])
+        return MLP(**{name: _revive(value, custom) for name, value in description.items()})
+    except _NotSupplied:
+        raise
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise damaged(path, repr(error)) from error
+
+
 def write_model(
     path: PathLike,
     net: MLP,
@@ -82,7 +96,12 @@ def write_model(
 ) -> None:
     check_network(net)
     check_params(net, params)
-    tensors = {**named_leaves(params), **extra_tensors}
+    write_file(path, net, {**named_leaves(params), **extra_tensors}, extra_metadata)
+
+
+def write_file(
+    path: PathLike, net: MLP, tensors: Mapping[str, Any], extra_metadata: Mapping[str, str]
+) -> None:
     metadata = {
         "format": "jaxnn",
         "format_version": str(FORMAT_VERSION),

@@ -36,14 +36,17 @@ class EpochRunner:
         going = {
             i: member for i, member in enumerate(members) if not self.runs[i].is_finished(member)
         }
+        self.leader = min(going)  # whose steps the progress bar counts
         epochs = self._next_epochs(max(member.epoch for member in going.values()))
+        groups = [{i: going[i]} for i in going] if self.first.is_streamed else [going]
         try:
-            losses = self._train(going, epochs)
+            losses = np.concatenate([self._train(group, epochs) for group in groups])
         except DivergenceError:
             if len(epochs) == 1:
                 raise
             self.one_at_a_time = True  # take the same steps again, to find the epoch
             return members
+        going = {i: member for group in groups for i, member in group.items()}
         for member, own in zip(going.values(), losses, strict=True):
             member.history["loss"].extend(own.tolist())
         self._validate(going)
@@ -95,7 +98,8 @@ class EpochRunner:
                 going[i] = going[i].after(state, epochs.stop, float(span[0]))
                 if not (finite and math.isfinite(span[-1])):
                     raise self._divergence(i, going[i], span[-1])
-            self.on_steps(stop - start)
+            if min(going) == self.leader:
+                self.on_steps(stop - start)
         return losses
 
     def _validate(self, going: dict[int, Progress]) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 import numpy as np
 from tqdm import tqdm
@@ -11,7 +12,7 @@ from jaxnn.training.checkpoints import Checkpoint
 from jaxnn.training.epochs import EpochRunner
 from jaxnn.training.results import EpochReport, FitResult, Progress
 from jaxnn.training.runs import Run
-from jaxnn.training.stacks import open_stack
+from jaxnn.training.stacks import Stack, open_stack
 
 QUIET_SECONDS = 3.0  # shorter runs show no progress bar, unless asked to
 
@@ -27,8 +28,8 @@ def train(
     members = [start._replace(params=params, opt_state=opt_state)]
     has_callback = any(devices.team.share(callback is not None))
     try:
-        with _epochs([run], members, show, one_at_a_time=has_callback) as epochs:
-            for _ in epochs:
+        with open_epochs([run], members, show, one_at_a_time=has_callback) as (_, turns):
+            for _ in turns:
                 if file:
                     file.save_if_due(members[0])
                 if has_callback and any(
@@ -49,31 +50,23 @@ def train(
 def train_all(runs: list[Run], show: bool | None) -> list[FitResult]:
     members = [run.start() for run in runs]
     try:
-        finish(runs, members, show)
+        with open_epochs(runs, members, show, one_at_a_time=False) as (_, turns):
+            for _ in turns:
+                pass
     except BaseException as error:
         _attach(error, list(map(Run.result, runs, members)), members)
         raise
     return list(map(Run.result, runs, members))
 
 
-def finish(runs: list[Run], members: list[Progress], show: bool | None) -> None:
-    """Train each run to its end. `members` is kept at the last finished epoch."""
-    # Models can share only data that stays on the device.
-    size = 1 if runs[0].is_streamed else len(runs)
-    for start in range(0, len(runs), size):
-        group = members[start : start + size]
-        with _epochs(runs[start : start + size], group, show, one_at_a_time=False) as epochs:
-            for _ in epochs:
-                members[start : start + size] = group
-
-
 @contextmanager
-def _epochs(
+def open_epochs(
     runs: list[Run], members: list[Progress], show: bool | None, one_at_a_time: bool
-) -> Iterator[Iterator[None]]:
+) -> Iterator[tuple[Stack, Iterator[Any]]]:
     """Each turn of the iterator moves `members` forward, in place, by an epoch or a few."""
     platform = runs[0].data.devices.hardware.platform
-    with _progress_bar(runs[0], members[0], show) as bar, open_stack(len(runs), platform) as stack:
+    at_once = 1 if runs[0].is_streamed else len(runs)  # only data on the device can be shared
+    with _progress_bar(runs[0], members[0], show) as bar, open_stack(at_once, platform) as stack:
         runner = EpochRunner(runs, stack, bar.update, one_at_a_time)
 
         def turns() -> Iterator[None]:
@@ -82,7 +75,7 @@ def _epochs(
                 _label(bar, runs[0], max(members, key=lambda member: member.epoch))
                 yield
 
-        yield turns()
+        yield stack, turns()
 
 
 def _attach(error: BaseException, result: object, members: list[Progress]) -> None:

@@ -38,7 +38,7 @@ def predict(net: MLP, params: Params, x: Any, *, mesh: Mesh | None = None) -> np
 
     if mesh is None:
         size = inference_rows(net, len(rows))
-        outputs = _in_parts(lambda part: compiled_forward(net, params, part), rows, size, dtype)
+        outputs = in_parts(lambda part: compiled_forward(net, params, part), rows, size, dtype)
     else:
         outputs = _on_mesh(net, params, rows, Devices(mesh, own_only=True))
     return outputs if x.ndim == 2 else outputs[0]
@@ -48,7 +48,7 @@ def _on_mesh(net: MLP, params: Params, rows: np.ndarray, devices: Devices) -> np
     size = devices.own_count * inference_rows(net, -(-len(rows) // devices.own_count))
     with devices.in_use():
         params = devices.replicate(params)
-        return _in_parts(
+        return in_parts(
             lambda part: compiled_forward(net, params, devices.split(part, axis=0)),
             rows,
             size,
@@ -56,8 +56,8 @@ def _on_mesh(net: MLP, params: Params, rows: np.ndarray, devices: Devices) -> np
         )
 
 
-def _in_parts(
-    forward: Callable[[np.ndarray], Any], rows: np.ndarray, size: int, dtype: np.dtype
+def in_parts(
+    forward: Callable[[np.ndarray], Any], rows: Any, size: int, dtype: np.dtype
 ) -> np.ndarray:
     """Pass `size` rows forward at a time."""
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 
@@ -41,6 +42,8 @@ def default_weight_decay(net: MLP, rows: int) -> float:
 class AnyRecipe(Protocol):
     """A pytree that makes its optimiser inside the compiled loop."""
 
+    def start(self, net: MLP, params: Params) -> Any: ...
+
     def optimizer(self, net: MLP) -> optax.GradientTransformation: ...
 
 
@@ -51,6 +54,11 @@ class Recipe(NamedTuple):
     weight_decay: Any
     steps: Any
     output_scale: Any
+
+    def start(self, net: MLP, params: Params) -> Any:
+        # The state starts as zeros, and NumPy makes those without compiling.
+        shapes = _start_optimizer.eval_shape(net, self, params)
+        return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
 
     def optimizer(self, net: MLP) -> optax.GradientTransformation:
         # Adam's epsilon and its squares assume gradients of a modest size, whatever y's units.
@@ -84,8 +92,16 @@ class GivenOptimizer:
 
     given: optax.GradientTransformation
 
+    def start(self, net: MLP, params: Params) -> Any:
+        return _start_optimizer(net, self, params)
+
     def optimizer(self, net: MLP) -> optax.GradientTransformation:
         return self.given
+
+
+@jax.jit
+def _start_optimizer(net: MLP, recipe: AnyRecipe, params: Params) -> Any:
+    return recipe.optimizer(net).init(params)
 
 
 def _multiply(hidden: Any, last: Array) -> optax.GradientTransformation:

@@ -15,7 +15,6 @@ from jaxnn.training.results import FitResult, Progress
 from jaxnn.training.scaling import InputScaling, Scaling, measure_scaling
 from jaxnn.training.settings import Settings
 from jaxnn.training.sources import Loader
-from jaxnn.training.steps import start_optimizer
 from jaxnn.training.validation import Validation
 
 MAX_STEPS = 2**31 - 1  # optax counts steps in 32 bits
@@ -50,7 +49,7 @@ class Run:
         elif self.scaling:
             params = self.scaling.inputs.unfold(params)
         names = ("loss", *(self.validation.names if self.validation else ()))
-        opt_state = start_optimizer(self.net, self.recipe, params)
+        opt_state = self.recipe.start(self.net, params)
         return Progress(params, opt_state, {name: [] for name in names})
 
     def is_finished(self, progress: Progress) -> bool:
@@ -66,7 +65,13 @@ class Run:
         return FitResult(params, progress.finished_history(), progress.best_epoch or progress.epoch)
 
 
-def plan_run(net: MLP, settings: Settings, data: Dataset, validation: Validation | None) -> Run:
+def plan_run(
+    net: MLP,
+    settings: Settings,
+    data: Dataset,
+    validation: Validation | None,
+    recipe: AnyRecipe | None = None,
+) -> Run:
     """Fill in the settings that were left out, now that the data is known."""
     survey, batch_size = data.survey, settings.batch_size
     if isinstance(data.source, Loader):
@@ -91,7 +96,7 @@ def plan_run(net: MLP, settings: Settings, data: Dataset, validation: Validation
         data.layout(batch_size),
         Schedule(epochs, settings.shuffle, settings.key_numbers),
         steps_an_epoch,
-        *_choose_recipe(net, settings, data, steps),
+        *(_choose_recipe(net, settings, data, steps) if recipe is None else (recipe, None)),
     )
 
 

@@ -25,11 +25,6 @@ STEPS_A_BLOCK = 32
 
 
 @jax.jit
-def start_optimizer(net: MLP, recipe: AnyRecipe, params: Params) -> Any:
-    return recipe.optimizer(net).init(params)
-
-
-@jax.jit
 def train_steps(
     net: MLP,
     hardware: Hardware,

@@ -54,6 +54,8 @@ def score(
     stack: Stack, members: list[tuple[Validation, Params]], scaling: InputScaling | None
 ) -> list[dict[str, float]]:
     """Each member's metrics on its own held-out rows."""
+    if len(members) > 1 and members[0][0].data.source.streamed:
+        return [score(Stack(), [member], scaling)[0] for member in members]
     net, devices = members[0][0].net, members[0][0].data.devices
     streams = [held.data.chunks(held.layout, Schedule(), range(1)) for held, _ in members]
     totals = np.zeros((len(members), 2 + net.sizes[-1]))

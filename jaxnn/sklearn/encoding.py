@@ -1,0 +1,210 @@
+"""The network's inputs: scaled numbers, their embeddings, missing-value flags and one-hot codes.
+
+docs/learn/embeddings.md explains the choices. Nothing here is trained.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from jaxnn.arrays import place
+from jaxnn.sklearn.columns import Column
+from jaxnn.training.checks import blocks
+
+WAVES_IN_ALL = 192  # by default, shared among the numeric columns
+MOST_WAVES = 48
+AMP, DEC = 0.6, 0.5
+_KNOTS = 256  # at most this many values of a column have their rank stored
+_SAMPLE_NUMBERS = 2**23  # medians and ranks come from a sample of about this size
+_SOFT_LIMIT = 3.0
+_FARTHEST = 6.0  # no input lies farther from zero, however rare its value
+
+
+class Encoder(NamedTuple):
+    """All that was measured on the training rows, as arrays.
+
+    `numeric`, `embedded`, `gappy` and `coded` list the columns that give each kind of input.
+    """
+
+    numeric: np.ndarray
+    median: np.ndarray
+    spread: np.ndarray
+    embedded: np.ndarray
+    waves: np.ndarray  # how many for each embedded column
+    knots: np.ndarray  # (embedded, _KNOTS): values in rising order, the last repeated
+    ranks: np.ndarray  # their places between 0 and 1
+    gappy: np.ndarray
+    coded: np.ndarray
+    levels: np.ndarray  # how many for each coded column
+    mean: np.ndarray  # of each input, to subtract
+    factor: np.ndarray  # for each input; zero for a constant one, and for padding
+    variance: np.ndarray  # of all the inputs together
+
+    def encode(self, matrix: Any) -> np.ndarray:
+        """Turn a few rows of `columns.read`'s matrix into inputs."""
+        inputs = self._uncentred(_dense(matrix))
+        inputs -= self.mean
+        inputs *= self.factor
+        return inputs
+
+    def _uncentred(self, matrix: np.ndarray) -> np.ndarray:
+        inputs = np.zeros((len(matrix), len(self.mean)), np.float32)
+        end = len(self.numeric)
+        numbers = matrix if end == matrix.shape[1] else matrix[:, self.numeric]
+        inputs[:, :end] = _squash(numbers, self.median, self.spread)
+        if len(self.embedded):
+            places = zip(matrix.T[self.embedded], self.knots, self.ranks, strict=True)
+            ranks = np.array([np.interp(*column) for column in places], np.float32)
+            ranks[np.isnan(ranks)] = 0.5
+            angles = np.repeat(ranks.T, self.waves, 1) * (np.float32(np.pi) * _orders(self.waves))
+            inputs[:, end : (end := end + angles.shape[1])] = np.cos(angles)
+        inputs[:, end : (end := end + len(self.gappy))] = np.isnan(matrix[:, self.gappy])
+        if len(self.coded):
+            codes = matrix[:, self.coded].astype(np.int32)
+            row, column = np.nonzero(codes >= 0)
+            firsts = end + np.cumsum(self.levels) - self.levels
+            inputs[row, firsts[column] + codes[row, column]] = 1
+        return inputs
+
+
+class Encoded:
+    """The inputs of all the rows, computed only when some are asked for."""
+
+    def __init__(self, encoder: Encoder, matrix: Any) -> None:
+        self.encoder, self.matrix = encoder, matrix
+        self.shape = matrix.shape[0], len(encoder.mean)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        return self.encoder.encode(self.matrix[rows])
+
+
+def check_no_infinity(matrix: Any, names: list[Any] | None) -> None:
+    if matrix.dtype.kind != "f" or (sparse.issparse(matrix) and not np.isinf(matrix.data).any()):
+        return
+    for block in blocks(*matrix.shape):
+        if (infinite := np.isinf(_dense(matrix[block]))).any():
+            where = place(np.argwhere(infinite)[0], names, block.start)
+            raise ValueError(f"X has infinity in {where}. Replace it with NaN or a number.")
+
+
+def measure(matrix: Any, columns: list[Column], waves: int | None, more_to_come: bool) -> Encoder:
+    """Measure the training rows. With `more_to_come`, a constant column may yet vary."""
+    width = matrix.shape[1]
+    coded = np.array([j for j, column in enumerate(columns) if column.levels], int)
+    unscaled = [j for j, column in enumerate(columns) if column.kind in ("category", "empty")]
+    numeric = np.setdiff1d(np.arange(width), unscaled)
+    sample = _sample(matrix, width)
+    low, high, has_gaps = (extreme[numeric] for extreme in _extremes(matrix))
+    in_order = np.sort(sample.T[numeric].astype(float), 1)  # NaN goes last
+    median, spread = _median_and_spread(in_order, low, high)
+
+    # Two values need no embedding: a straight line already fits any function of them.
+    distinct = 1 + (np.diff(in_order) > 0).sum(1)
+    if waves is None:
+        waves = min(MOST_WAVES, WAVES_IN_ALL // max(1, (distinct > 2).sum()))
+        waves = waves if waves > 1 else 0
+    is_embedded = (distinct > 2) & (waves > 0)
+    counts = np.minimum(waves, distinct[is_embedded] - 1)
+    tables = np.reshape([_rank(v, waves) for v in in_order[is_embedded]], (-1, 2, _KNOTS))
+
+    levels = np.array([len(columns[j].levels) for j in coded], int)
+    amplitudes = AMP * _orders(counts) ** -DEC  # quick waves start faint, and so are learnt last
+    factor = np.concatenate(
+        [np.ones(len(numeric)), amplitudes, np.ones(has_gaps.sum() + levels.sum())]
+    )
+    factor = np.pad(factor, (0, _padding(len(factor))))
+    encoder = Encoder(
+        *(numeric, median, spread),
+        *(numeric[is_embedded], counts, tables[:, 0].copy(), tables[:, 1].copy()),
+        *(numeric[has_gaps], coded, levels),
+        *(np.zeros(len(factor), np.float32), np.ones(len(factor), np.float32), np.array(1.0)),
+    )
+
+    inputs = encoder.encode(_sample(matrix, max(width, len(factor))))
+    mean, deviation = inputs.mean(0, dtype=float), inputs.std(0, dtype=float)
+    ends = _squash(np.array([low, high]), median, spread) - mean[: len(numeric)]
+    scale = np.maximum(deviation[: len(numeric)], abs(ends).max(0) / _FARTHEST)
+    factor[: len(numeric)] = np.divide(
+        1, scale, np.full(len(scale), float(more_to_come)), where=high > low
+    )
+    variance = np.array(max(1.0, ((deviation * factor) ** 2).sum()))
+    return encoder._replace(
+        mean=mean.astype(np.float32), factor=factor.astype(np.float32), variance=variance
+    )
+
+
+def _dense(matrix: Any) -> np.ndarray:
+    return matrix.toarray() if sparse.issparse(matrix) else matrix
+
+
+def _sample(matrix: Any, width: int) -> np.ndarray:
+    rows, most = matrix.shape[0], max(500, min(2**16, _SAMPLE_NUMBERS // width))
+    if rows > most:
+        matrix = matrix[np.sort(np.random.default_rng(0).choice(rows, most, replace=False))]
+    return _dense(matrix)
+
+
+def _extremes(matrix: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each column's least and greatest value, and whether it has missing ones."""
+    low, high = np.full((2, matrix.shape[1]), np.nan)
+    has_gaps = np.zeros(matrix.shape[1], bool)
+    for block in blocks(*matrix.shape):
+        part = _dense(matrix[block])
+        low, high = np.fmin(low, np.fmin.reduce(part)), np.fmax(high, np.fmax.reduce(part))
+        has_gaps |= np.isnan(part).any(0)
+    return np.nan_to_num(low), np.nan_to_num(high), has_gaps
+
+
+def _median_and_spread(
+    in_order: np.ndarray, low: np.ndarray, high: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The spread is twice the median distance from the median, leaving out distances of zero.
+
+    For a smooth column that is the interquartile range. Unlike that, it is not zero for a column
+    that is mostly zeros.
+    """
+
+    def middle(values: np.ndarray) -> np.ndarray:
+        return values[np.arange(len(values)), np.maximum(0, (~np.isnan(values)).sum(1) - 1) // 2]
+
+    median = middle(in_order)
+    median = np.where(np.isnan(median), low, median)
+    distances = abs(in_order - median[:, None])
+    spread = 2 * middle(np.sort(np.where(distances > 0, distances, np.nan), 1))
+    unseen = np.where(high > low, high - low, np.maximum(abs(median), 1))
+    return median, np.where(np.isnan(spread), unseen, spread)
+
+
+def _squash(numbers: np.ndarray, median: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """Scale, then bend smoothly so that nothing passes `_SOFT_LIMIT`. A missing value becomes 0."""
+    with np.errstate(over="ignore"):
+        z = ((numbers - median) / spread).astype(np.float32).clip(-1e6, 1e6)
+    z[np.isnan(z)] = 0
+    return z / np.sqrt(1 + (z / _SOFT_LIMIT) ** 2)
+
+
+def _rank(in_order: np.ndarray, waves: int) -> np.ndarray:
+    """Some of a column's values, and their ranks from 0 to 1."""
+    values, counts = np.unique(in_order[~np.isnan(in_order)], return_counts=True)
+    room = np.minimum(counts, counts.sum() / waves)  # a common value must not crowd out the rest
+    ranks = (np.cumsum(room) - room / 2) / room.sum()
+    if len(values) > _KNOTS:
+        chosen = np.unique(np.searchsorted(ranks, np.linspace(ranks[0], ranks[-1], _KNOTS)))
+        values, ranks = values[chosen], ranks[chosen]
+    return np.pad([values, ranks], ((0, 0), (0, _KNOTS - len(values))), "edge")
+
+
+def _orders(waves: np.ndarray) -> np.ndarray:
+    """1, 2, ... up to each column's number of waves, end to end."""
+    firsts = np.repeat(np.cumsum(waves) - waves, waves)
+    return (np.arange(1, len(firsts) + 1) - firsts).astype(np.float32)
+
+
+def _padding(inputs: int) -> int:
+    """Zeros to add, so that tables that differ by a few categories share their compiled code."""
+    step = max(32, 2 ** (inputs.bit_length() - 4))
+    return -inputs % step if inputs else step

@@ -1,0 +1,133 @@
+"""How the estimators train: the rules that size an ensemble, and its optimiser."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from jaxnn.network import MLP
+from jaxnn.parameters import Params, decay_mask, init
+
+MOST_MEMBERS = 8
+WORK = 6e12  # floating-point operations that a fit aims to stay under: a minute on two cores
+SPARSITY = 0.06  # how hard each input's weights are pulled to zero together
+_B1, _B2 = 0.9, 0.99
+
+
+def default_hidden_sizes(rows: int) -> tuple[int, ...]:
+    return (128 if rows < 10_000 else 256,) * 3
+
+
+def default_batch_size(rows: int) -> int:
+    """The power of two nearest to twice the square root of the rows."""
+    return min(1024, 2 ** round(math.log2(rows) / 2 + 1))
+
+
+def default_learning_rate(net: MLP) -> float:
+    return 0.012 * min(1, math.sqrt(128 / max(net.sizes[1:-1], default=1)))
+
+
+def default_epochs(net: MLP, rows: int, steps_an_epoch: int) -> int:
+    wanted = max(40 if rows < 10_000 else 60, math.ceil(900 / steps_an_epoch))
+    return max(10, min(wanted, 300, int(WORK / 2 / _work_an_epoch(net, rows))))
+
+
+def default_members(net: MLP, rows: int, epochs: int) -> int:
+    """As many as `WORK` allows, and an even number, to share two cores."""
+    affordable = round(WORK / epochs / _work_an_epoch(net, rows) / 2) * 2
+    return max(1, min(MOST_MEMBERS, affordable))
+
+
+def _work_an_epoch(net: MLP, rows: int) -> int:
+    return 6 * net.weight_count * rows
+
+
+def first_params(net: MLP, key: Array, input_variance: float) -> Params:
+    """Draw weights that suit inputs of unequal sizes, and start the outputs near zero."""
+    layers = list(jax.device_get(init(net, key, initializer="he")).layers)
+    for index, factor in ((0, 2 * net.sizes[0] / input_variance), (-1, 0.05)):
+        layers[index] = layers[index]._replace(w=layers[index].w * np.float32(factor**0.5))
+    return Params(tuple(layers))
+
+
+class State(NamedTuple):
+    step: Any
+    momentum: Params
+    squares: Params  # of the gradients; for the first layer's weights, one number for all
+    average: Params  # of the recent parameters: the model that is scored and kept
+
+
+class TableRecipe(NamedTuple):
+    """AdamW, changed for tables. Its numbers are traced, so new ones compile nothing.
+
+    Adam gives every weight steps of one size, which lets a rare category or a useless column be
+    learnt as fast as a telling one. So the first layer's weights share one scale instead, and
+    each input's weights are pulled towards zero as a group.
+    """
+
+    learning_rate: Any
+    weight_decay: Any
+    first_layer: Any  # its rate, as a share of the others'
+    rising: Any  # steps of warm-up
+    steps: Any  # by the last, the rate has fallen to a tenth
+    memory: Any  # steps that the average spans
+
+    def start(self, net: MLP, params: Params) -> State:
+        zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), params)
+        zero = np.zeros((), np.float32)
+        return State(zero, zeros, _with_first_weights(zeros, zero), params)
+
+    def optimizer(self, net: MLP) -> optax.GradientTransformation:
+        return optax.GradientTransformation(lambda params: self.start(net, params), self._update)
+
+    def _update(self, grads: Params, state: State, params: Params) -> tuple[Params, State]:
+        step, tree = state.step + 1, optax.tree
+        squares = jax.tree.map(jnp.square, grads)
+        squares = _with_first_weights(squares, squares.layers[0].w.mean())
+        squares = tree.update_moment(squares, state.squares, _B2, 1)
+        momentum = tree.update_moment(grads, state.momentum, _B1, 1)
+        unbias = jnp.sqrt(1 - _B2**step) / (1 - _B1**step)
+        moves = jax.tree.map(lambda m, v: unbias * m * jax.lax.rsqrt(v + 1e-16), momentum, squares)
+
+        w = params.layers[0].w
+        pull = SPARSITY * w * jax.lax.rsqrt((w * w).mean(1, keepdims=True) + 1e-12)
+        moves = _with_first_weights(moves, self.first_layer * (moves.layers[0].w + pull))
+        rate = self._rate(step)
+        updates = jax.tree.map(
+            lambda move, leaf, decays: (
+                -rate * (move + self.weight_decay * leaf if decays else move)
+            ),
+            *(moves, params, decay_mask(params)),
+        )
+        newest = jnp.maximum(1 / self.memory, 4 / (step + 3))  # forget the first steps quickly
+        average = optax.incremental_update(
+            optax.apply_updates(params, updates), state.average, newest
+        )
+        return updates, State(step, momentum, squares, average)
+
+    def _rate(self, step: Array) -> Array:
+        fall = 1 - 0.9 * (step - self.rising) / self.steps
+        return self.learning_rate * jnp.minimum(step / self.rising, fall).clip(0, 1)
+
+
+def table_recipe(
+    learning_rate: float,
+    weight_decay: float,
+    input_variance: float,
+    steps_an_epoch: int,
+    steps: float,
+) -> TableRecipe:
+    """`steps` is infinite when more data may follow: the rate then stays level."""
+    rising = 30 if math.isinf(steps) else max(1, steps / 10)
+    first_layer = min(1, math.sqrt(100 / input_variance))  # many inputs' steps add up
+    memory = max(50, 2 * steps_an_epoch)
+    numbers = learning_rate, weight_decay, first_layer, rising, max(1, steps - rising), memory
+    return TableRecipe(*np.array(numbers, np.float32))
+
+
+def _with_first_weights(tree: Params, w: Any) -> Params:
+    return Params((tree.layers[0]._replace(w=w), *tree.layers[1:]))

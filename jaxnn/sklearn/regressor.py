@@ -1,0 +1,133 @@
+"""The regressor: targets are scaled on the way in, and back on the way out."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import MultiOutputMixin, RegressorMixin
+
+from jaxnn import losses
+from jaxnn.activations import Activation
+from jaxnn.arguments import by_name, number
+from jaxnn.arrays import as_numbers
+from jaxnn.sklearn.base import BaseMLP
+from jaxnn.targets import check_targets
+from jaxnn.training.checks import check_finite
+
+_LOSSES = {"squared_error": "mse", "absolute_error": "mae"} | {
+    name: name for name in ("huber", "quantile", "poisson")
+}
+
+
+class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
+    """An ensemble of networks for one target or several.
+
+    The other arguments and attributes are those of `MLPClassifier`.
+
+    Args:
+        loss: `"squared_error"`, `"absolute_error"`, `"huber"`, `"quantile"` or `"poisson"`.
+        quantile: The share of targets that the quantile loss wants below the prediction.
+        delta: Where Huber's loss turns straight, in units of `target_scale_`.
+
+    Attributes:
+        target_shift_: For each target. A prediction is `target_shift_ + target_scale_ * output`.
+        target_scale_: For each target. The losses in `loss_curve_` are those of scaled targets.
+    """
+
+    def __init__(
+        self,
+        hidden_layer_sizes: Sequence[int] | int | str = "auto",
+        activation: str | Activation = "gelu",
+        *,
+        loss: str = "squared_error",
+        quantile: float = 0.5,
+        delta: float = 1.0,
+        n_members: int | str = "auto",
+        embedding_size: int | str = "auto",
+        dropout: float = 0.05,
+        weight_decay: float = 0.05,
+        batch_size: int | str = "auto",
+        learning_rate_init: float | str = "auto",
+        max_iter: int | str = "auto",
+        early_stopping: bool = True,
+        validation_fraction: float | str = "auto",
+        n_iter_no_change: int | str = "auto",
+        shuffle: bool = True,
+        warm_start: bool = False,
+        random_state: Any = None,
+        verbose: bool | int = False,
+    ) -> None:
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.activation = activation
+        self.loss = loss
+        self.quantile = quantile
+        self.delta = delta
+        self.n_members = n_members
+        self.embedding_size = embedding_size
+        self.dropout = dropout
+        self.weight_decay = weight_decay
+        self.batch_size = batch_size
+        self.learning_rate_init = learning_rate_init
+        self.max_iter = max_iter
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
+        self.n_iter_no_change = n_iter_no_change
+        self.shuffle = shuffle
+        self.warm_start = warm_start
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train for one epoch on these rows."""
+        return self._partial_fit(X, y, sample_weight)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Shaped (rows,) for one target, and otherwise (rows, targets)."""
+        z = self._z(X)
+        outputs = np.exp(z) if self.net_.loss == "poisson" else z
+        y = self.target_shift_ + self.target_scale_ * outputs
+        return y[:, 0] if self.n_outputs_ == 1 else y
+
+    def _learn_targets(self, y: Any, weight: np.ndarray | None, classes: Any) -> None:
+        y = _as_targets(y)
+        if weight is not None and len(weight) == len(y):
+            y, weight = y[weight > 0], weight[weight > 0]
+        else:
+            weight = None
+        shift = np.average(y, 0, weight)
+        scale = np.sqrt(np.average((y - shift) ** 2, 0, weight))
+        if self.loss == "poisson":  # a shift would change the loss, but a factor only scales it
+            shift, scale = np.zeros_like(shift), shift
+        elif self.loss != "squared_error":  # these are chosen for outliers, which inflate both
+            shift = np.median(y, 0)
+            typical = 1.5 * np.median(abs(y - shift), 0)
+            scale = np.where(typical > 0, typical, scale)
+        self.n_outputs_, self.target_shift_ = y.shape[1], shift
+        self.target_scale_ = np.where(scale > 1e-14 * abs(shift), scale, np.maximum(abs(shift), 1))
+
+    def _targets(self, y: Any, weight: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
+        y = _as_targets(y)
+        if y.shape[1] != self.n_outputs_:
+            raise ValueError(f"y has {y.shape[1]} columns, but had {self.n_outputs_} in training.")
+        if self.loss == "poisson":
+            check_targets(y, "counts", self.n_outputs_)
+        return (y - self.target_shift_) / self.target_scale_, weight
+
+    def _loss(self) -> Any:
+        name = by_name("loss", self.loss, _LOSSES)
+        if name == "quantile":
+            return losses.quantile(number("quantile", self.quantile, below=1))
+        return losses.huber(self.delta) if name == "huber" else name
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = self.loss == "poisson"
+        return tags
+
+
+def _as_targets(y: Any) -> np.ndarray:
+    y = as_numbers("y", y).astype(np.float64)
+    if y.ndim not in (1, 2) or not y.size:
+        raise ValueError(f"y has shape {y.shape}. Give (rows,), or (rows, targets).")
+    check_finite("y", y, y.dtype, None, 0)
+    return y.reshape(len(y), -1)

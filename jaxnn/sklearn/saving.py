@@ -1,0 +1,105 @@
+"""A fitted estimator as one safetensors file: arrays as tensors, and the rest as JSON."""
+
+import json
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxnn import storage
+from jaxnn.activations import Activation
+from jaxnn.files import PathLike
+from jaxnn.parameters import blank_params, check_params, named_leaves
+from jaxnn.sklearn.columns import Column
+from jaxnn.sklearn.encoding import Encoder
+
+# Under these names in the file. Those that an estimator lacks are left out.
+_ATTRIBUTES = (
+    *("n_features_in_", "feature_names_in_", "n_outputs_", "n_members_", "_seed"),
+    *("classes_", "_multilabel", "target_shift_", "target_scale_"),
+    *("loss_curve_", "n_iter_", "best_epoch_", "validation_losses_", "validation_scores_"),
+)
+
+
+def save(path: PathLike, estimator: Any) -> None:
+    settings = estimator.get_params()
+    if not isinstance(settings["activation"], str):
+        del settings["activation"]  # the network's description has it
+    if isinstance(settings["random_state"], np.random.RandomState):
+        settings["random_state"] = None
+    fitted = {name: getattr(estimator, name) for name in _ATTRIBUTES if hasattr(estimator, name)}
+    description = {
+        "kind": _kind(estimator),
+        "settings": {name: _plain(value) for name, value in settings.items()},
+        "fitted": {name: _plain(value) for name, value in fitted.items()},
+        "columns": estimator._columns,
+    }
+    tensors = named_leaves({"members": estimator._stacked, "encoder": estimator._encoder})
+    storage.write_file(path, estimator.net_, tensors, {"estimator": json.dumps(description)})
+
+
+def load(path: PathLike, cls: type, custom: Sequence[Activation]) -> Any:
+    metadata, tensors = storage.read_file(path)
+    if "estimator" not in metadata:
+        raise ValueError(f"{os.fspath(path)} holds no estimator. Open it with jaxnn.load.")
+    estimator = cls()
+    estimator.net_ = net = storage.read_network(path, metadata, custom)
+    try:
+        description = json.loads(metadata["estimator"])
+        if (kind := description["kind"]) == _kind(estimator):
+            _restore(estimator, description, tensors)
+            check_params(net, estimator.params_[0])
+    except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
+        raise storage.damaged(path, repr(error)) from error
+    if kind != _kind(estimator):
+        raise ValueError(f"{os.fspath(path)} holds a {kind}, so {cls.__name__} cannot open it.")
+    return estimator
+
+
+def _restore(estimator: Any, description: dict[str, Any], tensors: dict[str, np.ndarray]) -> None:
+    settings = {name: _revive(value) for name, value in description["settings"].items()}
+    estimator.set_params(**{"activation": estimator.net_.activation} | settings)
+    for name in description["fitted"].keys() & set(_ATTRIBUTES):
+        setattr(estimator, name, _revive(description["fitted"][name]))
+    estimator._columns = [Column(kind, tuple(levels)) for kind, levels in description["columns"]]
+    estimator._encoder = Encoder(*(tensors[f"encoder.{name}"] for name in Encoder._fields))
+    structure = blank_params(estimator.net_)
+    leaves = [tensors[f"members.{name}"] for name in named_leaves(structure)]
+    estimator._stacked = jax.device_put(jax.tree.unflatten(jax.tree.structure(structure), leaves))
+    estimator._states = None
+
+
+def _kind(estimator: Any) -> str:
+    return estimator.__sklearn_tags__().estimator_type
+
+
+def _plain(value: Any) -> Any:
+    """As JSON values, with a tag on whatever JSON would not give back as it was."""
+    if isinstance(value, np.ndarray):
+        cells = value.astype(str) if value.dtype.kind in "SM" else value
+        return {"array": _plain(cells.tolist()), "dtype": value.dtype.str}
+    if isinstance(value, dict):
+        return {"pairs": [_plain(list(pair)) for pair in value.items()]}
+    if isinstance(value, tuple):
+        return {"tuple": _plain(list(value))}
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    value = value.item() if isinstance(value, np.generic) else value
+    if value is None or type(value) in (str, bool, int, float):
+        return value
+    raise ValueError(
+        f"A file cannot hold {value!r}, a {type(value).__name__}. Use labels and settings that "
+        "are numbers or text, or pickle the estimator."
+    )
+
+
+def _revive(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_revive(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "array" in value:
+        return np.array(_revive(value["array"]), value["dtype"])
+    return dict(_revive(value["pairs"])) if "pairs" in value else tuple(_revive(value["tuple"]))
