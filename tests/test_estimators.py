@@ -17,7 +17,7 @@ from sklearn.preprocessing import FunctionTransformer
 from support import blobs, error
 
 import jaxnn
-from jaxnn.sklearn import MLPClassifier, MLPRegressor, ensemble
+from jaxnn.sklearn import MLPClassifier, MLPRegressor, ensemble, members
 from jaxnn.sklearn.calibration import best_factor
 
 SMALL = {"hidden_layer_sizes": (16,), "n_members": 2, "max_iter": 20, "embedding_size": 2}
@@ -145,7 +145,7 @@ def test_sparse_rows_are_made_dense_a_chunk_at_a_time(monkeypatch):
     dense = classifier().fit(x, Y).predict_proba(x)
     matrix = sparse.csr_array(x)
     np.testing.assert_array_equal(classifier().fit(matrix, Y).predict_proba(matrix), dense)
-    monkeypatch.setattr(ensemble, "RESIDENT_BYTES", 0)
+    monkeypatch.setattr(members, "RESIDENT_BYTES", 0)
     monkeypatch.setattr(jaxnn.training.sources, "CHUNK_BYTES", 12_000)
     assert abs(classifier().fit(matrix, Y).predict_proba(matrix) - dense).mean() < 0.03
 

@@ -15,7 +15,7 @@ from scipy import sparse
 
 from jaxnn.arrays import column_names
 from jaxnn.sklearn import columns, encoding
-from jaxnn.sklearn.ensemble import hold_out
+from jaxnn.sklearn.members import hold_out
 
 RNG = np.random.default_rng(0)
 NUMBERS = RNG.normal(size=60).round(3)

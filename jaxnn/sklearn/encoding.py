@@ -12,9 +12,9 @@ from jaxnn.arrays import place
 from jaxnn.sklearn.columns import Column
 from jaxnn.training.checks import blocks
 
+MAX_COLUMNS = 200_000
 WAVES_IN_ALL = 192  # by default, shared among the numeric columns
 MOST_WAVES = 48
-AMP, DEC = 0.6, 0.5
 _KNOTS = 256  # at most this many values of a column have their rank stored
 _SAMPLE_NUMBERS = 2**23  # medians and ranks come from a sample of about this size
 _SOFT_LIMIT = 3.0
@@ -39,7 +39,7 @@ class Encoder(NamedTuple):
     levels: np.ndarray  # how many for each coded column
     mean: np.ndarray  # of each input, to subtract
     factor: np.ndarray  # for each input; zero for a constant one, and for padding
-    variance: np.ndarray  # of all the inputs together
+    deviation: np.ndarray  # of each finished input
 
     def encode(self, matrix: Any) -> np.ndarray:
         """Turn a few rows of `columns.read`'s matrix into inputs."""
@@ -93,7 +93,11 @@ def check_no_infinity(matrix: Any, names: list[Any] | None) -> None:
 
 def measure(matrix: Any, columns: list[Column], waves: int | None, more_to_come: bool) -> Encoder:
     """Measure the training rows. With `more_to_come`, a constant column may yet vary."""
-    width = matrix.shape[1]
+    if (width := matrix.shape[1]) > MAX_COLUMNS:
+        raise ValueError(
+            f"X has {width:,} columns, and the limit is {MAX_COLUMNS:,}. Reduce it first, with "
+            "sklearn.decomposition.TruncatedSVD for example."
+        )
     coded = np.array([j for j, column in enumerate(columns) if column.levels], int)
     unscaled = [j for j, column in enumerate(columns) if column.kind in ("category", "empty")]
     numeric = np.setdiff1d(np.arange(width), unscaled)
@@ -112,29 +116,42 @@ def measure(matrix: Any, columns: list[Column], waves: int | None, more_to_come:
     tables = np.reshape([_rank(v, waves) for v in in_order[is_embedded]], (-1, 2, _KNOTS))
 
     levels = np.array([len(columns[j].levels) for j in coded], int)
-    amplitudes = AMP * _orders(counts) ** -DEC  # quick waves start faint, and so are learnt last
+    amplitudes = 0.6 / np.sqrt(_orders(counts))  # quick waves start faint, and so are learnt last
     factor = np.concatenate(
         [np.ones(len(numeric)), amplitudes, np.ones(has_gaps.sum() + levels.sum())]
     )
     factor = np.pad(factor, (0, _padding(len(factor))))
     encoder = Encoder(
-        *(numeric, median, spread),
-        *(numeric[is_embedded], counts, tables[:, 0].copy(), tables[:, 1].copy()),
-        *(numeric[has_gaps], coded, levels),
-        *(np.zeros(len(factor), np.float32), np.ones(len(factor), np.float32), np.array(1.0)),
+        numeric=numeric,
+        median=median,
+        spread=spread,
+        embedded=numeric[is_embedded],
+        waves=counts,
+        knots=tables[:, 0],
+        ranks=tables[:, 1],
+        gappy=numeric[has_gaps],
+        coded=coded,
+        levels=levels,
+        mean=np.zeros(len(factor), np.float32),
+        factor=np.ones(len(factor), np.float32),
+        deviation=np.ones(len(factor), np.float32),
     )
+    return _centred(encoder, matrix, factor, (low, high), more_to_come)
 
-    inputs = encoder.encode(_sample(matrix, max(width, len(factor))))
+
+def _centred(
+    encoder: Encoder, matrix: Any, factor: np.ndarray, ends: tuple[Any, Any], more_to_come: bool
+) -> Encoder:
+    """Centre every input, and give each scaled number a deviation of 1 in place of its factor."""
+    inputs = encoder.encode(_sample(matrix, max(matrix.shape[1], len(factor))))
     mean, deviation = inputs.mean(0, dtype=float), inputs.std(0, dtype=float)
-    ends = _squash(np.array([low, high]), median, spread) - mean[: len(numeric)]
-    scale = np.maximum(deviation[: len(numeric)], abs(ends).max(0) / _FARTHEST)
-    factor[: len(numeric)] = np.divide(
-        1, scale, np.full(len(scale), float(more_to_come)), where=high > low
-    )
-    variance = np.array(max(1.0, ((deviation * factor) ** 2).sum()))
-    return encoder._replace(
-        mean=mean.astype(np.float32), factor=factor.astype(np.float32), variance=variance
-    )
+    numbers = slice(len(encoder.numeric))
+    reach = abs(_squash(np.array(ends), encoder.median, encoder.spread) - mean[numbers]).max(0)
+    scale = np.maximum(deviation[numbers], reach / _FARTHEST)
+    if_constant = np.full(len(scale), float(more_to_come))
+    factor[numbers] = np.divide(1, scale, if_constant, where=(ends[1] > ends[0]) & (scale > 0))
+    mean, factor, deviation = np.array([mean, factor, deviation * factor], np.float32)
+    return encoder._replace(mean=mean, factor=factor, deviation=deviation)
 
 
 def _dense(matrix: Any) -> np.ndarray:
@@ -142,7 +159,7 @@ def _dense(matrix: Any) -> np.ndarray:
 
 
 def _sample(matrix: Any, width: int) -> np.ndarray:
-    rows, most = matrix.shape[0], max(500, min(2**16, _SAMPLE_NUMBERS // width))
+    rows, most = matrix.shape[0], max(200, min(2**16, _SAMPLE_NUMBERS // width))
     if rows > most:
         matrix = matrix[np.sort(np.random.default_rng(0).choice(rows, most, replace=False))]
     return _dense(matrix)

@@ -1,4 +1,4 @@
-"""How the estimators train: the rules that size an ensemble, and its optimiser."""
+"""The estimators' first weights and their optimiser."""
 
 import math
 from typing import Any, NamedTuple
@@ -12,44 +12,13 @@ from jax import Array
 from jaxnn.network import MLP
 from jaxnn.parameters import Params, decay_mask, init
 
-MOST_MEMBERS = 8
-WORK = 6e12  # floating-point operations that a fit aims to stay under: a minute on two cores
-SPARSITY = 0.06  # how hard each input's weights are pulled to zero together
 _B1, _B2 = 0.9, 0.99
 
 
-def default_hidden_sizes(rows: int) -> tuple[int, ...]:
-    return (128 if rows < 10_000 else 256,) * 3
-
-
-def default_batch_size(rows: int) -> int:
-    """The power of two nearest to twice the square root of the rows."""
-    return min(1024, 2 ** round(math.log2(rows) / 2 + 1))
-
-
-def default_learning_rate(net: MLP) -> float:
-    return 0.012 * min(1, math.sqrt(128 / max(net.sizes[1:-1], default=1)))
-
-
-def default_epochs(net: MLP, rows: int, steps_an_epoch: int) -> int:
-    wanted = max(40 if rows < 10_000 else 60, math.ceil(900 / steps_an_epoch))
-    return max(10, min(wanted, 300, int(WORK / 2 / _work_an_epoch(net, rows))))
-
-
-def default_members(net: MLP, rows: int, epochs: int) -> int:
-    """As many as `WORK` allows, and an even number, to share two cores."""
-    affordable = round(WORK / epochs / _work_an_epoch(net, rows) / 2) * 2
-    return max(1, min(MOST_MEMBERS, affordable))
-
-
-def _work_an_epoch(net: MLP, rows: int) -> int:
-    return 6 * net.weight_count * rows
-
-
-def first_params(net: MLP, key: Array, input_variance: float) -> Params:
+def first_params(net: MLP, key: Array, deviations: np.ndarray) -> Params:
     """Draw weights that suit inputs of unequal sizes, and start the outputs near zero."""
     layers = list(jax.device_get(init(net, key, initializer="he")).layers)
-    for index, factor in ((0, 2 * net.sizes[0] / input_variance), (-1, 0.05)):
+    for index, factor in ((0, 2 * net.sizes[0] / _total_variance(deviations)), (-1, 0.05)):
         layers[index] = layers[index]._replace(w=layers[index].w * np.float32(factor**0.5))
     return Params(tuple(layers))
 
@@ -72,8 +41,9 @@ class TableRecipe(NamedTuple):
     learning_rate: Any
     weight_decay: Any
     first_layer: Any  # its rate, as a share of the others'
+    sparsity: Any  # for each input, how hard its weights are pulled
     rising: Any  # steps of warm-up
-    steps: Any  # by the last, the rate has fallen to a tenth
+    steps: Any  # after those; by the last, the rate has fallen to a tenth
     memory: Any  # steps that the average spans
 
     def start(self, net: MLP, params: Params) -> State:
@@ -94,7 +64,7 @@ class TableRecipe(NamedTuple):
         moves = jax.tree.map(lambda m, v: unbias * m * jax.lax.rsqrt(v + 1e-16), momentum, squares)
 
         w = params.layers[0].w
-        pull = SPARSITY * w * jax.lax.rsqrt((w * w).mean(1, keepdims=True) + 1e-12)
+        pull = self.sparsity[:, None] * w * jax.lax.rsqrt((w * w).mean(1, keepdims=True) + 1e-12)
         moves = _with_first_weights(moves, self.first_layer * (moves.layers[0].w + pull))
         rate = self._rate(step)
         updates = jax.tree.map(
@@ -117,16 +87,33 @@ class TableRecipe(NamedTuple):
 def table_recipe(
     learning_rate: float,
     weight_decay: float,
-    input_variance: float,
-    steps_an_epoch: int,
-    steps: float,
+    deviations: np.ndarray,
+    rows: int,
+    batch_size: int,
+    epochs: int | None,
 ) -> TableRecipe:
-    """`steps` is infinite when more data may follow: the rate then stays level."""
-    rising = 30 if math.isinf(steps) else max(1, steps / 10)
-    first_layer = min(1, math.sqrt(100 / input_variance))  # many inputs' steps add up
-    memory = max(50, 2 * steps_an_epoch)
-    numbers = learning_rate, weight_decay, first_layer, rising, max(1, steps - rising), memory
-    return TableRecipe(*np.array(numbers, np.float32))
+    """Without `epochs`, more rows may follow, and the rate stays level."""
+    variance, steps_an_epoch = _total_variance(deviations), math.ceil(rows / batch_size)
+    steps = epochs * steps_an_epoch if epochs else math.inf
+    rising = max(1, steps / 10) if epochs else 30
+    # An input that tells nothing still has a steady gradient by chance, about sqrt(batch / rows)
+    # of a batch's and larger for a larger input. The pull is sized to cancel much of that.
+    chance = math.sqrt(batch_size / rows) if epochs else 0.05
+    sizes = deviations / math.sqrt(variance / len(deviations))
+    recipe = TableRecipe(
+        learning_rate,
+        weight_decay,
+        first_layer=min(1, math.sqrt(100 / variance)),  # many inputs' steps add up
+        sparsity=0.45 * chance * np.sqrt(sizes),
+        rising=rising,
+        steps=max(1, steps - rising),
+        memory=max(50, 2 * steps_an_epoch),
+    )
+    return jax.tree.map(lambda value: np.asarray(value, np.float32), recipe)
+
+
+def _total_variance(deviations: np.ndarray) -> float:
+    return max(1.0, float((deviations**2).sum()))
 
 
 def _with_first_weights(tree: Params, w: Any) -> Params:

@@ -82,7 +82,7 @@ def matmul_loop(size, precision, turns):
     return lambda: chain(a).block_until_ready(), 2 * size**3 * turns
 
 
-def fashion_mnist(folder):
+def fashion_mnist(folder, standardised=True):
     """Standardised: each pixel's training mean removed, one standard deviation for all pixels."""
 
     def read(name, header):
@@ -93,7 +93,7 @@ def fashion_mnist(folder):
         for part in ("train", "t10k")
     )
     y, y_test = (read(f"{part}-labels-idx1-ubyte.gz", 8) for part in ("train", "t10k"))
-    mean, deviation = x.mean(0), x.std()
+    mean, deviation = (x.mean(0), x.std()) if standardised else (0, 1)
     return (x - mean) / deviation, y, (x_test - mean) / deviation, y_test
 
 
