@@ -62,9 +62,11 @@ nav:
       - learn/layers.md
       - learn/optimisers.md
       - learn/autodiff.md
+      - learn/embeddings.md
       - learn/explorer.md
       - learn/notation.md
   - Guides:
+      - guides/tables.md
       - guides/training.md
       - guides/regularisation.md
       - guides/checkpoints.md
@@ -75,3 +77,4 @@ nav:
       - guides/looking-inside.md
   - reference.md
   - figures.md
+  - contributing.md

@@ -238,4 +238,4 @@ def test_a_version_2_estimator_opens():
     model = MLPClassifier.load(Path(__file__).parent / "fixtures" / "estimator-v2.safetensors")
     rows = pd.DataFrame({"size": [2.5, None], "colour": ["red", "new"], "day": "2020-01-05"})
     assert model.classes_.tolist() == ["large", "small"]
-    assert model.predict_proba(rows)[:, 0] == pytest.approx([FIXTURE], abs=1e-5)
+    assert model.predict_proba(rows)[:, 0] == pytest.approx([0.643205, 0.584028], abs=1e-5)

@@ -15,6 +15,7 @@ from jaxnn.training.checks import blocks
 MAX_COLUMNS = 200_000
 WAVES_IN_ALL = 192  # by default, shared among the numeric columns
 MOST_WAVES = 48
+ROWS_A_WAVE = 16  # a quicker wave could only fit noise
 _KNOTS = 256  # at most this many values of a column have their rank stored
 _SAMPLE_NUMBERS = 2**23  # medians and ranks come from a sample of about this size
 _SOFT_LIMIT = 3.0
@@ -109,7 +110,8 @@ def measure(matrix: Any, columns: list[Column], waves: int | None, more_to_come:
     # Two values need no embedding: a straight line already fits any function of them.
     distinct = 1 + (np.diff(in_order) > 0).sum(1)
     if waves is None:
-        waves = min(MOST_WAVES, WAVES_IN_ALL // max(1, (distinct > 2).sum()))
+        share = WAVES_IN_ALL // max(1, (distinct > 2).sum())
+        waves = min(MOST_WAVES, share, share if more_to_come else matrix.shape[0] // ROWS_A_WAVE)
         waves = waves if waves > 1 else 0
     is_embedded = (distinct > 2) & (waves > 0)
     counts = np.minimum(waves, distinct[is_embedded] - 1)
