@@ -1,5 +1,7 @@
 """The package as a whole."""
 
+import ast
+import graphlib
 import re
 import subprocess
 import sys
@@ -21,6 +23,29 @@ print(xla_bridge.backends_are_initialized(), before == jax.config.values)
 print(sorted({"sklearn", "onnx", "pandas"} & set(sys.modules)))
 """
     assert python("-c", script).stdout == "False True\n[]\n"
+
+
+def level(module):
+    """A module's row in the table of docs/contributing.md, counting from the bottom."""
+    part = module.partition(".")[2].partition(".")[0]
+    rows = [{"training", "storage", "files"}, {"diagnostics"}]
+    rows.append({"sklearn", "plot", "onnx", "__main__", "__init__"})
+    return next((i for i, row in enumerate(rows, 1) if part in row), 0)
+
+
+def test_imports_point_one_way():
+    root, imports = Path(__file__).parents[1], {}
+    for path in root.glob("jaxnn/**/*.py"):
+        nodes = ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        imports[".".join(path.relative_to(root).with_suffix("").parts)] = {
+            name
+            for node in nodes
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("jaxnn")
+            for name in (node.module, *(f"{node.module}.{alias.name}" for alias in node.names))
+        }
+    assert "jaxnn.delta_rule" in imports["jaxnn.descent"]
+    assert [(a, b) for a in imports for b in imports[a] if level(b) > level(a)] == []
+    graphlib.TopologicalSorter(imports).prepare()  # raises if there is a cycle
 
 
 def test_main_reaches_97_percent():
