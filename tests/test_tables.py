@@ -150,10 +150,10 @@ def test_inputs_stay_small_and_keep_the_order(offset, unit, wild):
 
 
 def test_the_embedding_is_a_cosine_of_the_rank():
-    found = inputs(np.exp(np.arange(100.0))[:, None])
-    ranks, k = (np.arange(100) + 0.5) / 100, np.arange(1, 49)
+    found = inputs(np.exp(np.arange(200.0) / 2)[:, None])
+    ranks, k = (np.arange(200) + 0.5) / 200, np.arange(1, 13)
     expected = 0.6 * np.cos(np.pi * np.outer(ranks, k)) / np.sqrt(k)[None]
-    np.testing.assert_allclose(found[:, 1:49], expected, atol=1e-5)
+    np.testing.assert_allclose(found[:, 1:13], expected, atol=1e-5)
 
 
 @given(st.lists(st.integers(1, 40), min_size=1, max_size=6), st.integers(0, 99))

@@ -22,7 +22,7 @@ def as_labels(y: Any, warn: bool = False) -> np.ndarray:
     if y.dtype == object:
         distinct = set(y.flat)
         if any(map(is_missing, distinct)):
-            raise _missing(np.vectorize(is_missing)(y))
+            raise _missing(np.reshape([is_missing(label) for label in y.flat], y.shape))
         if all(isinstance(label, int | float | np.number | np.bool_) for label in distinct):
             y = np.array(y.tolist())
     if y.dtype.kind in "fmM" and not np.isfinite(y).all():
