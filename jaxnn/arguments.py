@@ -69,20 +69,6 @@ def is_old_style_key(key: Any) -> bool:
     return getattr(key, "shape", None) == (2,) and key.dtype == np.uint32
 
 
-def random_key(key: Any) -> jax.Array:
-    """Accept a JAX key of either style, or an integer seed."""
-    if isinstance(key, Integral) and not isinstance(key, bool):
-        return jax.random.key(int(key))
-    if isinstance(key, jax.Array | np.ndarray):
-        if jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key) and key.shape == ():
-            return key  # type: ignore[return-value]
-        if key.shape == () and key.dtype.kind in "iu":  # a seed that went through jax.jit
-            return jax.random.key(key)
-        if is_old_style_key(key):
-            return jax.random.wrap_key_data(key)  # type: ignore[arg-type]
-    raise ValueError(f"key must be one jax.random.key(seed) or an integer seed, not {key!r}.")
-
-
 def float_dtype(dtype: Any) -> np.dtype:
     """Return the dtype to compute in. JAX would quietly turn float64 into float32; we refuse."""
     dtype = np.dtype(dtype)

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from jaxnn.arguments import random_key
 from jaxnn.batches import Batch, as_batch, as_inputs
 from jaxnn.layers import Moments, dropout_forward, dropout_mask, norm_forward, product, shares
 from jaxnn.network import MLP
 from jaxnn.parameters import Params, check_params, dtype_of
+from jaxnn.randomness import checked_key
 from jaxnn.targets import encode_targets
 
 
@@ -32,7 +32,6 @@ def run_layers(
     """Pass the rows of `x` through every layer: in training mode with a key, else inference."""
     check_params(net, params)
     a = x.astype(dtype_of(params))
-    row_seeds = None if key is None else jax.random.bits(key, (len(x),), jnp.uint32)
     if key is None:
         weight = None
     elif weight is None:
@@ -47,8 +46,8 @@ def run_layers(
         u = z
         if layer.norm is not None:
             u, moments = norm_forward(layer.norm, z, weight)
-        if plan.dropout and row_seeds is not None:
-            mask = dropout_mask(row_seeds, sum(net.sizes[: i + 1]), u, plan.dropout)
+        if plan.dropout and key is not None:
+            mask = dropout_mask(key, i, u, plan.dropout)
         a = dropout_forward(plan.activation.function(u), mask)
         if plan.residual:
             a = a + a_prev
@@ -90,7 +89,7 @@ def weighted_loss(net: MLP, params: Params, batch: Batch, key: Array | None) -> 
 
 def training_key(net: MLP, key: Array | int | None) -> Array | None:
     """The key, if there is one and the network has a use for it."""
-    return random_key(key) if key is not None and net.has_training_mode else None
+    return checked_key(key) if key is not None and net.has_training_mode else None
 
 
 def forward(

@@ -8,6 +8,8 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
+from jaxnn.randomness import random_bits
+
 EPSILON = 1e-5  # added to a variance, so that a constant unit does not divide by zero
 MEMORY = 0.9  # what a batch counts for in the running statistics, one step later
 
@@ -117,17 +119,9 @@ def pool(running: Running, moments: Moments, weight: Array) -> Running:
     return Running(running.mean + new * gap, variance, rows)
 
 
-def dropout_mask(row_seeds: Array, first_unit: int, like: Array, rate: float) -> Array:
-    """Return 0 for each dropped unit and 1 / (1 - rate) for the others, so the mean stays put.
-
-    Drawing every entry from JAX's generator would cost half a training step. So each row draws
-    one seed, and a quick hash of that seed and the unit's number in the network does the rest.
-    The hash is Chris Wellons's "lowbias32" (public domain).
-    """
-    units = first_unit + jnp.arange(like.shape[1], dtype=jnp.uint32)
-    bits = row_seeds[:, None] + units[None] * np.uint32(0x9E3779B9)  # 2^32 / golden ratio
-    bits = (bits ^ (bits >> 16)) * np.uint32(0x7FEB352D)
-    bits = (bits ^ (bits >> 15)) * np.uint32(0x846CA68B)
+def dropout_mask(key: Array, layer: int, like: Array, rate: float) -> Array:
+    """Return 0 for each dropped unit and 1 / (1 - rate) for the others, so the mean stays put."""
+    bits = random_bits(key, 2**31 + layer, like.shape)  # unlike the first weights from this key
     return (bits >= np.uint32(rate * 2**32)).astype(like.dtype) / (1 - rate)
 
 

@@ -11,10 +11,11 @@ from jax.typing import DTypeLike
 from jaxtyping import Float
 
 from jaxnn import initializers
-from jaxnn.arguments import float_dtype, random_key
+from jaxnn.arguments import float_dtype
 from jaxnn.arrays import as_array
 from jaxnn.layers import Norm, Running
 from jaxnn.network import MLP, LayerPlan
+from jaxnn.randomness import checked_key
 
 
 class Layer(NamedTuple):
@@ -65,7 +66,7 @@ def init(
     """
     check_network(net)
     dtype = float_dtype(dtype)
-    key = random_key(key)
+    key = checked_key(key)
     # Residual layers add up. Starting each one small keeps the sum the same size at any depth.
     residual_scale = 1 / max(1, sum(plan.residual for plan in net.plan))
     layers = []

@@ -11,7 +11,7 @@ import pytest
 from scipy import sparse, special
 from sklearn.base import clone
 from sklearn.datasets import load_diabetes, load_wine
-from sklearn.model_selection import GridSearchCV, train_test_split
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from support import blobs, error
@@ -38,11 +38,12 @@ def regressor(**changes):
 
 @pytest.mark.parametrize(
     ("kind", "load", "least"),
-    [(MLPClassifier, load_wine, 0.95), (MLPRegressor, load_diabetes, 0.3)],
+    [(MLPClassifier, load_wine, 0.95), (MLPRegressor, load_diabetes, 0.38)],
 )
 def test_the_defaults_on_raw_data(kind, load, least):
-    x, x_test, y, y_test = train_test_split(*load(return_X_y=True), random_state=0)
-    assert kind(random_state=0).fit(x, y).score(x_test, y_test) > least
+    folds = KFold(3, shuffle=True, random_state=0)
+    scores = cross_val_score(kind(random_state=0), *load(return_X_y=True), cv=folds)
+    assert scores.mean() > least
 
 
 @pytest.mark.parametrize(

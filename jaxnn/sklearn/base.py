@@ -164,7 +164,7 @@ class BaseMLP(BaseEstimator, ABC):
     def _starts(self, plan: planning.Plan, is_new: bool, is_partial: bool) -> tuple[list[Any], ...]:
         """Each member's key, and its parameters with its optimiser's state."""
         seeds = np.random.SeedSequence([self._seed, len(self.loss_curve_)])
-        keys = [jax.random.key(seed >> 1) for seed in seeds.generate_state(plan.members).tolist()]
+        keys = list(seeds.generate_state(2 * plan.members).reshape(-1, 2))
         if is_new:
             starts = [first_params(plan.net, key, self._encoder.deviation) for key in keys]
         elif is_partial and self._states:

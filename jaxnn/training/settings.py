@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
 
-from jaxnn.arguments import flag, number, positive_integer, random_key
+from jaxnn.arguments import flag, number, positive_integer
 from jaxnn.descent import check_optimizer
 from jaxnn.network import MLP
 from jaxnn.parameters import Params, check_network, check_params, dtype_of, named_leaves
+from jaxnn.randomness import checked_key, key_numbers
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Settings:
 
     @property
     def key_numbers(self) -> tuple[int, ...]:
-        return tuple(np.asarray(jax.random.key_data(self.key)).tolist())
+        return tuple(key_numbers(self.key).tolist())
 
     def checked(self, net: MLP, validation: Any) -> "Settings":
         """The same as plain numbers and a JAX key, or an error that names the bad one."""
@@ -42,7 +42,7 @@ class Settings:
             _if_given(number, "weight_decay", self.weight_decay, zero=True),
             self.optimizer,
             self.params,
-            random_key(self.key),
+            checked_key(self.key),
             flag("shuffle", self.shuffle),
             _if_given(positive_integer, "patience", self.patience),
         )

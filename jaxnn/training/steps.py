@@ -126,9 +126,7 @@ def _put(array: Array, index: Array, value: Array) -> Array:
 
 
 def _key(seed: Array | None, step: Array) -> Array | None:
-    if seed is None:
-        return None
-    return jax.random.fold_in(jax.random.wrap_key_data(seed, impl="threefry2x32"), step)
+    return None if seed is None else seed + jnp.asarray(step, seed.dtype)
 
 
 class Pace:

@@ -1,0 +1,59 @@
+"""Random numbers for first weights and dropout, as a hash of a key and a place in a matrix.
+
+JAX's own generator takes a quarter of a second to compile, and half a training step to draw a
+dropout mask. This hash needs only operators that NumPy has too, so outside `jax.jit` nothing is
+compiled, and the numbers are the same either way.
+"""
+
+from numbers import Integral
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxnn.arguments import is_old_style_key
+
+
+def checked_key(key: Any) -> Any:
+    """Accept a JAX key of either style, or an integer seed. Return a key of either style."""
+    if isinstance(key, Integral) and not isinstance(key, bool):
+        seed = int(key)
+        # The first is what jax.random.key(seed) holds, without the wait for its compilation.
+        return np.array([0, seed], np.uint32) if 0 <= seed < 2**32 else jax.random.key(seed)
+    if isinstance(key, jax.Array | np.ndarray):
+        if is_old_style_key(key) or (key.shape == () and _is_typed(key)):
+            return key
+        if key.shape == () and key.dtype.kind in "iu":  # a seed that went through jax.jit
+            return jax.random.key(key)
+    raise ValueError(f"key must be one jax.random.key(seed) or an integer seed, not {key!r}.")
+
+
+def key_numbers(key: Any) -> Any:
+    """The 32-bit numbers in a checked key: in NumPy, unless they are traced."""
+    numbers = jax.random.key_data(key) if _is_typed(key) else key
+    return numbers if isinstance(numbers, jax.core.Tracer) else np.asarray(numbers)
+
+
+def typed_key(key: Any) -> jax.Array:
+    """A checked key in the style that `jax.random.key` makes."""
+    return key if _is_typed(key) else jax.random.wrap_key_data(key, impl="threefry2x32")
+
+
+def random_bits(key: Any, layer: int, shape: tuple[int, ...], arange: Any = jnp.arange) -> Any:
+    """A matrix of uint32. A row's numbers do not depend on how many rows there are."""
+    rows, columns = (arange(size, dtype=np.uint32) for size in shape)
+    for number in (*key_numbers(key), np.uint32(layer)):
+        rows = _scramble(rows + number)
+    return _scramble(rows[:, None] + columns[None] * np.uint32(0x9E3779B9))  # 2^32 / golden ratio
+
+
+def _scramble(bits: Any) -> Any:
+    """Chris Wellons's hash "lowbias32" (public domain)."""
+    bits = (bits ^ (bits >> 16)) * np.uint32(0x7FEB352D)
+    bits = (bits ^ (bits >> 15)) * np.uint32(0x846CA68B)
+    return bits ^ (bits >> 16)
+
+
+def _is_typed(key: Any) -> bool:
+    return jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key)
