@@ -7,7 +7,7 @@ from support import SGD, blobs, error
 
 import jaxnn
 from jaxnn import MLP
-from jaxnn.training import loop, stacks
+from jaxnn.training import epochs, loop, stacks, steps
 
 NET = MLP((4, 8, 3), loss="cross_entropy", dropout=0.1, norm="batch")
 X, Y = blobs()
@@ -16,6 +16,8 @@ X, Y = blobs()
 @pytest.fixture(params=["cpu", "gpu"])
 def _either_way(request, monkeypatch):
     monkeypatch.setattr(loop, "open_stack", lambda n, _: stacks.open_stack(n, request.param))
+    if request.param == "gpu":  # the CPU's compiler options cannot be nested in the stack's jit
+        monkeypatch.setattr(epochs, "train_steps", steps.train_steps.__wrapped__)
 
 
 def assert_close(result, other):

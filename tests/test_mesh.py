@@ -87,7 +87,7 @@ def test_devices_exchange_only_sums(monkeypatch):
     calls = []
     monkeypatch.setattr(epochs, "train_steps", lambda *a: calls.append(a) or steps.train_steps(*a))
     result = jaxnn.fit(NET, *blobs(5000), mesh=make_mesh(4), **RUN | {"batch_size": 400})
-    program = steps.train_steps.lower(*calls[0]).compile().as_text()
+    program = jax.jit(steps.train_steps.__wrapped__).lower(*calls[0]).compile().as_text()
     assert not re.search(r" (all-gather|all-to-all|collective-permute)(-start)?\(", program)
     sums = " ".join(re.findall(r"= (.*) all-reduce(?:-start)?\(", program))
     numbers = sum(np.prod(eval(shape)) for shape in re.findall(r"\[[\d,]*\]", sums))

@@ -13,6 +13,7 @@ from jaxnn.descent import descend
 from jaxnn.network import MLP
 from jaxnn.parameters import Params
 from jaxnn.training.chunks import PADDING
+from jaxnn.training.compiling import jit_for_hardware
 from jaxnn.training.devices import Hardware
 from jaxnn.training.recipe import AnyRecipe
 from jaxnn.training.scaling import InputScaling
@@ -24,7 +25,7 @@ NUMBERS_A_GATHER = 2**13
 STEPS_A_BLOCK = 32
 
 
-@jax.jit
+@jit_for_hardware
 def train_steps(
     net: MLP,
     hardware: Hardware,

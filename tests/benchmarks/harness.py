@@ -3,10 +3,12 @@
 import gzip
 import importlib.metadata
 import itertools
+import multiprocessing
 import os
 import platform
 import statistics
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -61,6 +63,11 @@ def interleave(calls, repeats):
             call()
             times[name].append(time.perf_counter() - start)
     return {name: t[0] for name, t in times.items()}, {name: t[1:] for name, t in times.items()}
+
+
+def in_fresh_process(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def median_ratio(numerators, denominators):

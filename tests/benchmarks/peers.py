@@ -140,20 +140,25 @@ def cuda_graph(step, rows):
     return replay
 
 
-def keras_on_jax(work, x, y, steps_per_execution):
+def keras_model(work, steps_per_execution=1, seed=0, softmax=False):
     os.environ["KERAS_BACKEND"] = "jax"
     import keras
 
+    keras.utils.set_random_seed(seed)
     hidden = [keras.layers.Dense(size, "relu") for size in work.sizes[1:-1]]
-    model = keras.Sequential(
-        [keras.Input(x.shape[1:]), *hidden, keras.layers.Dense(work.sizes[-1])]
-    )
+    last = keras.layers.Dense(work.sizes[-1], "softmax" if softmax else None)
+    model = keras.Sequential([keras.Input(work.sizes[:1]), *hidden, last])
     model.compile(
         keras.optimizers.Adam(1e-3),
-        keras.losses.SparseCategoricalCrossentropy(from_logits=True),
+        keras.losses.SparseCategoricalCrossentropy(from_logits=not softmax),
         jit_compile=True,
         steps_per_execution=min(steps_per_execution, work.rows // work.batch_size),
     )
+    return model
+
+
+def keras_on_jax(work, x, y, steps_per_execution):
+    model = keras_model(work, steps_per_execution)
     return lambda: model.fit(x, y, batch_size=work.batch_size, epochs=work.epochs, verbose=0)
 
 

@@ -5,16 +5,14 @@ Every contestant and seed runs in a fresh process, so compilation counts.
 """
 
 import argparse
-import multiprocessing
 import statistics
 import time
 import warnings
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from harness import FASHION_MNIST, describe_machine, fashion_mnist
+from harness import FASHION_MNIST, describe_machine, fashion_mnist, in_fresh_process
 from sklearn import datasets, neural_network
 from sklearn.metrics import log_loss
 from sklearn.model_selection import KFold, cross_val_score
@@ -67,11 +65,6 @@ def run(who, seed, classifies, x, y, x_test, y_test):
 
 def run_suite(who, seed, folder):
     return np.array([run(who, seed, n in CLASSES, *split(folder, n)) for n in CLASSES + VALUES])
-
-
-def in_fresh_process(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def suite(options):
