@@ -55,12 +55,11 @@ class Encoder(NamedTuple):
         numbers = matrix if end == matrix.shape[1] else matrix[:, self.numeric]
         inputs[:, :end] = _squash(numbers, self.median, self.spread)
         if len(self.embedded):
-            places = zip(matrix.T[self.embedded], self.knots, self.ranks, strict=True)
-            ranks = np.array([np.interp(*column) for column in places], np.float32)
-            ranks[np.isnan(ranks)] = 0.5
+            ranks = _look_up(matrix.T[self.embedded], self.knots, self.ranks)
             angles = np.repeat(ranks.T, self.waves, 1) * (np.float32(np.pi) * _orders(self.waves))
             inputs[:, end : (end := end + angles.shape[1])] = np.cos(angles)
-        inputs[:, end : (end := end + len(self.gappy))] = np.isnan(matrix[:, self.gappy])
+        if len(self.gappy):
+            inputs[:, end : (end := end + len(self.gappy))] = np.isnan(matrix[:, self.gappy])
         if len(self.coded):
             codes = matrix[:, self.coded].astype(np.int32)
             row, column = np.nonzero(codes >= 0)
@@ -201,9 +200,21 @@ def _median_and_spread(
 def _squash(numbers: np.ndarray, median: np.ndarray, spread: np.ndarray) -> np.ndarray:
     """Scale, then bend smoothly so that nothing passes `_SOFT_LIMIT`. A missing value becomes 0."""
     with np.errstate(over="ignore"):
-        z = ((numbers - median) / spread).astype(np.float32).clip(-1e6, 1e6)
+        z = np.subtract(numbers, median)
+        z = np.divide(z, spread, z).astype(np.float32)
+    z.clip(-1e6, 1e6, z)
     z[np.isnan(z)] = 0
-    return z / np.sqrt(1 + (z / _SOFT_LIMIT) ** 2)
+    return np.divide(z, np.sqrt(1 + z * z * _SOFT_LIMIT**-2), z)
+
+
+def _look_up(columns: np.ndarray, knots: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+    """Each value's rank in its column. A missing value takes the middle."""
+    # Even counting the sort, np.interp is several times as quick on values that are in order.
+    order = np.arange(len(columns))[:, None], columns.argsort(1)
+    found = np.empty(columns.shape, np.float32)
+    found[order] = [np.interp(*each) for each in zip(columns[order], knots, ranks, strict=True)]
+    found[np.isnan(found)] = 0.5
+    return found
 
 
 def _rank(in_order: np.ndarray, waves: int) -> np.ndarray:

@@ -21,6 +21,7 @@ from jaxnn.training.runs import plan_run
 from jaxnn.training.validation import Validation, score
 
 TOLERANCE = 0.02  # of the epochs this close to the best loss, the last is kept
+_FEW_ROWS = 8
 
 
 @dataclass
@@ -86,16 +87,20 @@ def stacked(members: list[Params]) -> Params:
 
 def mean_z(net: MLP, members: Params, x: Any) -> np.ndarray:
     """The mean of the stacked members' last `z`, for any number of rows."""
-    return in_parts(
-        partial(_mean_z, net, members), x, _rows_at_once(net, len(x)), np.dtype(np.float32)
-    )
+    forward, size = partial(_mean_z, net, members), _rows_at_once(net, len(x))
+    return in_parts(forward, lambda start, stop: x[start:stop], len(x), size, np.dtype(np.float32))
 
 
 def _rows_at_once(net: MLP, rows: int) -> int:
     # Few rows all take one program, so that a row's result does not depend on its company.
-    return 8 if rows <= 64 else max(512, min(2048, inference_rows(net, rows)))
+    return _FEW_ROWS if rows <= 64 else max(512, min(2048, inference_rows(net, rows)))
 
 
 @jax.jit
 def _mean_z(net: MLP, members: Params, x: Array) -> Array:
-    return jnp.mean(lax.map(lambda params: run_layers(net, params, x)[-1].z, members), 0)
+    def last_z(params: Params) -> Array:
+        return run_layers(net, params, x)[-1].z
+
+    # A loop keeps each member's layers in the cache, but takes longer to start than few rows take.
+    each = jax.vmap(last_z)(members) if len(x) == _FEW_ROWS else lax.map(last_z, members)
+    return jnp.mean(each, 0)

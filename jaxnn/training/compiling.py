@@ -9,8 +9,8 @@ import jax
 from jaxnn.network import MLP
 from jaxnn.training.devices import Hardware
 
-# XLA's defaults are 256-bit vectors and level 3. Neither option changes the precision.
-CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_backend_optimization_level": 2}
+# XLA's defaults are 256-bit vectors and level 3, which compiles for longer and is no quicker.
+CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_backend_optimization_level": 1}
 
 
 def jit_for_hardware(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,6 +1,7 @@
 """Outputs for any number of rows."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,10 @@ from jaxnn.forward_pass import compiled_forward
 from jaxnn.network import MLP
 from jaxnn.parameters import Params, check_network, dtype_of
 from jaxnn.training.buffers import capacity, padded
-from jaxnn.training.checks import as_rows, blocks, check_finite
+from jaxnn.training.checks import as_rows, check_finite
 from jaxnn.training.devices import Devices
+
+Reader = Callable[[int, int], np.ndarray]  # the rows from a start to a stop
 
 
 def predict(net: MLP, params: Params, x: Any, *, mesh: Mesh | None = None) -> np.ndarray:
@@ -33,50 +36,52 @@ def predict(net: MLP, params: Params, x: Any, *, mesh: Mesh | None = None) -> np
     check_network(net)
     dtype, columns, x = dtype_of(params), column_names(x), as_rows(net, x)
     rows = x if x.ndim == 2 else x[None]
-    for block in blocks(*rows.shape):
-        check_finite("x", rows[block], dtype, columns, block.start)
+
+    def read(start: int, stop: int) -> np.ndarray:
+        check_finite("x", part := rows[start:stop], dtype, columns, start)
+        return part
 
     if mesh is None:
-        size = inference_rows(net, len(rows))
-        outputs = in_parts(lambda part: compiled_forward(net, params, part), rows, size, dtype)
+        forward, size = partial(compiled_forward, net, params), inference_rows(net, len(rows))
+        outputs = in_parts(forward, read, len(rows), size, dtype)
     else:
-        outputs = _on_mesh(net, params, rows, Devices(mesh, own_only=True))
+        outputs = _on_mesh(net, params, read, len(rows), Devices(mesh, own_only=True))
     return outputs if x.ndim == 2 else outputs[0]
 
 
-def _on_mesh(net: MLP, params: Params, rows: np.ndarray, devices: Devices) -> np.ndarray:
-    size = devices.own_count * inference_rows(net, -(-len(rows) // devices.own_count))
+def _on_mesh(net: MLP, params: Params, read: Reader, rows: int, devices: Devices) -> np.ndarray:
+    size = devices.own_count * inference_rows(net, -(-rows // devices.own_count))
     with devices.in_use():
         params = devices.replicate(params)
-        return in_parts(
-            lambda part: compiled_forward(net, params, devices.split(part, axis=0)),
-            rows,
-            size,
-            dtype_of(params),
-        )
+
+        def forward(part: np.ndarray) -> Any:
+            return compiled_forward(net, params, devices.split(part, axis=0))
+
+        return in_parts(forward, read, rows, size, dtype_of(params))
 
 
 def in_parts(
-    forward: Callable[[np.ndarray], Any], rows: Any, size: int, dtype: np.dtype
+    forward: Callable[[np.ndarray], Any], read: Reader, rows: int, size: int, dtype: np.dtype
 ) -> np.ndarray:
     """Pass `size` rows forward at a time."""
 
     def begin(start: int) -> Any:
-        part = rows[start : start + size]
+        part = read(start, start + size)
         return forward(
             part.astype(dtype, copy=False) if len(part) == size else padded(part, size, dtype)
         )
 
     pending = begin(0)
-    outputs = np.empty((len(rows), pending.shape[1]), dtype)
-    for start in range(0, len(rows), size):
+    if rows <= size:
+        return np.asarray(pending)[:rows].copy()
+    outputs = np.empty((rows, pending.shape[1]), dtype)
+    for start in range(0, rows, size):
         # The device works on the next part while the host waits for this one.
-        current, pending = pending, begin(start + size) if start + size < len(rows) else None
-        outputs[start : start + size] = np.asarray(current)[: len(rows) - start]
+        current, pending = pending, begin(start + size) if start + size < rows else None
+        outputs[start : start + size] = np.asarray(current)[: rows - start]
     return outputs
 
 
 def inference_rows(net: MLP, rows: int) -> int:
     """How many rows to pass forward at once: a power of two, and a few megabytes a layer."""
-    most = capacity(max(64, min(2**14, 2**20 // max(net.sizes))))
-    return min(capacity(rows), most)
+    return capacity(min(rows, 2**13, max(64, 2**20 // max(net.sizes))))

@@ -51,6 +51,13 @@ WORKLOADS = {
     "mnist": Workload((784, 256, 128, 10), 128, 12_800, 10),
     "wide": Workload((784, 1024, 1024, 10), 1024, 8_192, 4),
 }
+UNTUNED = {
+    "odd": Workload((37, 131, 67, 7), 53, 10_600, 10),
+    "deep": Workload((32, *[64] * 49, 10), 64, 6_400, 5),
+    "columns": Workload((20_000, 64, 2), 128, 2_560, 5),
+    "classes": Workload((128, 256, 1000), 256, 12_800, 5),
+    "rows": Workload((16, 64, 2), 512, 5_120_000, 1),
+}
 
 
 def interleave(calls, repeats):

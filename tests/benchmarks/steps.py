@@ -8,7 +8,7 @@ import os
 import statistics
 
 import optax
-from harness import WORKLOADS, describe_machine, interleave, matmul_loop, median_ratio
+from harness import UNTUNED, WORKLOADS, describe_machine, interleave, matmul_loop, median_ratio
 from peers import PEERS, scan_loop
 
 import jaxnn
@@ -44,7 +44,7 @@ def measure(work, peers, repeats):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
+    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help=f"or {list(UNTUNED)}")
     parser.add_argument("--repeats", type=int, default=7)
     parser.add_argument("--no-peers", action="store_true", help="only the hand-written JAX loop")
     options = parser.parse_args()
@@ -53,7 +53,7 @@ def main():
         parser.error("unset OPENBLAS_CORETYPE and OPENBLAS_L2_SIZE: they slow scikit-learn")
     describe_machine(*(("scikit-learn", "torch", "keras") if peers else ()))
     for name in options.workloads:
-        times, compiling = measure(WORKLOADS[name], peers, options.repeats)
+        times, compiling = measure((WORKLOADS | UNTUNED)[name], peers, options.repeats)
         medians = ", ".join(f"{who} {statistics.median(t):.4g}" for who, t in times.items())
         print(f"{name}: microseconds a step: {medians}; first call {compiling:+.1f} s")
         print(f"  jaxnn / scan loop: {median_ratio(times['jaxnn'], times['scan loop']):.3f}")
