@@ -107,11 +107,11 @@ def forward(
     Returns:
         Shaped (rows, outputs), or (outputs,) for one row.
     """
-    return compiled_forward(net, params, as_inputs(net, params, x), training_key(net, key))
+    return _forward(net, params, as_inputs(net, params, x), training_key(net, key))
 
 
 @jax.jit
-def compiled_forward(net: MLP, params: Params, x: Array, key: Array | None = None) -> Array:
+def _forward(net: MLP, params: Params, x: Array, key: Array | None) -> Array:
     outputs = run_layers(net, params, jnp.atleast_2d(x), key)[-1].a
     return outputs[0] if x.ndim == 1 else outputs
 

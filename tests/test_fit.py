@@ -1,5 +1,7 @@
 """The training loop: batches, weights, randomness, compilations, divergence and progress."""
 
+import gc
+
 import jax
 import numpy as np
 import optax
@@ -11,7 +13,7 @@ from support import SGD, assert_same, blobs, error, flat, random_params, shares_
 
 import jaxnn
 from jaxnn import MLP
-from jaxnn.training import loop, sources, steps
+from jaxnn.training import compiling, epochs, loop, sources, steps
 
 NET = MLP((4, 8, 3), loss="cross_entropy")
 
@@ -71,6 +73,30 @@ def test_one_compilation_serves_partial_batches_and_later_fits(compilations):
     compilations.clear()
     jaxnn.fit(net, *blobs(250), epochs=5, batch_size=16, key=3, learning_rate=0.1, weight_decay=0)
     assert compilations == []
+
+
+def test_a_hundred_row_counts_share_a_few_programs(compilations):
+    net, (x, y) = MLP((4, 11, 3), loss="cross_entropy"), blobs(2000)
+    for rows in range(1000, 2000, 10):
+        params = jaxnn.fit(net, x[:rows], y[:rows], epochs=1).params
+    assert 1 <= len(compilations) <= 5
+    compilations.clear()
+    x = np.zeros((100_000, 4), np.float32)
+    for rows in [*range(1, 900), *range(900, len(x), 980)]:
+        assert jaxnn.predict(net, params, x[:rows]).shape == (rows, 3)
+    assert 1 <= len(compilations) <= 15
+
+
+def test_old_programs_are_freed(monkeypatch):
+    monkeypatch.setattr(compiling, "PROGRAMS_KEPT", 2)
+    loop = compiling.jit_for_hardware(steps.train_steps.__wrapped__)
+    monkeypatch.setattr(epochs, "train_steps", loop)
+    client, counts = jax.devices()[0].client, []
+    for width in range(21, 26):
+        jaxnn.fit(MLP((4, width, 1)), *blobs(), epochs=1)
+        gc.collect()
+        counts.append(len(client.live_executables()))
+    assert counts[0] < counts[1] == counts[-1]
 
 
 def test_the_callers_arrays_stay_valid(rng):

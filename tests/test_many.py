@@ -17,7 +17,7 @@ X, Y = blobs()
 def _either_way(request, monkeypatch):
     monkeypatch.setattr(loop, "open_stack", lambda n, _: stacks.open_stack(n, request.param))
     if request.param == "gpu":  # the CPU's compiler options cannot be nested in the stack's jit
-        monkeypatch.setattr(epochs, "train_steps", steps.train_steps.__wrapped__)
+        monkeypatch.setattr(epochs, "train_steps", jax.jit(steps.train_steps.__wrapped__))
 
 
 def assert_close(result, other):

@@ -1,7 +1,8 @@
 """What the classifier and the regressor share: reading tables, training, and predicting."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any, Self
 
 import jax
@@ -185,10 +186,20 @@ class BaseMLP(BaseEstimator, ABC):
         self.validation_scores_ = outcome.held_out_scores or None
         return self
 
-    def _z(self, X: Any) -> np.ndarray:
+    def _predict(self, X: Any, finish: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """Apply `finish` to the members' mean `z`, a block at a time so as to stay in the cache."""
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
-        return ensemble.mean_z(self.net_, self._stacked, self._inputs(X)).astype(np.float64)
+        z = ensemble.mean_z(self.net_, self._stacked, self._inputs(X))
+        # In Fortran's order, NumPy is several times as quick at sums along short rows.
+        parts = (finish(z[block].astype(np.float64, order="F")) for block in blocks(*z.shape))
+        first = next(parts)
+        if len(first) == len(z):
+            return np.ascontiguousarray(first)
+        outputs = np.empty((len(z), *first.shape[1:]), first.dtype)
+        for block, part in zip(blocks(*z.shape), chain([first], parts), strict=True):
+            outputs[block] = part
+        return outputs
 
     def encode(self, X: Any) -> np.ndarray:
         """Return the inputs that `net_` reads, for use with the pure functions."""

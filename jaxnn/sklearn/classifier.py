@@ -112,7 +112,17 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """The logarithm of `predict_proba`."""
-        z = self._z(X)
+        return self._predict(X, self._log_probabilities)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Each class's probability, shaped (rows, classes)."""
+        return self._predict(X, lambda z: np.exp(self._log_probabilities(z)))
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The most probable label or, for multi-label targets, a 0 or 1 for each label."""
+        return self._predict(X, self._labels)
+
+    def _log_probabilities(self, z: np.ndarray) -> np.ndarray:
         if self._multilabel:
             return special.log_expit(z)
         if self.n_outputs_ == 1:
@@ -120,13 +130,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         z -= z.max(1, keepdims=True)
         return z - np.log(np.exp(z).sum(1, keepdims=True))
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """Each class's probability, shaped (rows, classes)."""
-        return np.exp(self.predict_log_proba(X))
-
-    def predict(self, X: Any) -> np.ndarray:
-        """The most probable label or, for multi-label targets, a 0 or 1 for each label."""
-        z = self._z(X)
+    def _labels(self, z: np.ndarray) -> np.ndarray:
         if self._multilabel:
             return (z > 0).astype(int)
         return self.classes_[z.argmax(1) if self.n_outputs_ > 1 else (z[:, 0] > 0).astype(int)]

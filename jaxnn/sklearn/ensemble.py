@@ -14,6 +14,7 @@ from jaxnn.network import MLP
 from jaxnn.parameters import Params
 from jaxnn.sklearn.members import Share
 from jaxnn.sklearn.planning import Plan
+from jaxnn.training.compiling import jit_for_each_network
 from jaxnn.training.loop import open_epochs
 from jaxnn.training.prediction import in_parts, inference_rows
 from jaxnn.training.results import Progress
@@ -96,7 +97,7 @@ def _rows_at_once(net: MLP, rows: int) -> int:
     return _FEW_ROWS if rows <= 64 else max(512, min(2048, inference_rows(net, rows)))
 
 
-@jax.jit
+@jit_for_each_network
 def _mean_z(net: MLP, members: Params, x: Array) -> Array:
     def last_z(params: Params) -> Array:
         return run_layers(net, params, x)[-1].z

@@ -83,7 +83,9 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
 
     def predict(self, X: Any) -> np.ndarray:
         """Shaped (rows,) for one target, and otherwise (rows, targets)."""
-        z = self._z(X)
+        return self._predict(X, self._in_units_of_y)
+
+    def _in_units_of_y(self, z: np.ndarray) -> np.ndarray:
         outputs = np.exp(z) if self.net_.loss == "poisson" else z
         y = self.target_shift_ + self.target_scale_ * outputs
         return y[:, 0] if self.n_outputs_ == 1 else y

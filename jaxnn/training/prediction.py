@@ -8,11 +8,12 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxnn.arrays import column_names
-from jaxnn.forward_pass import compiled_forward
+from jaxnn.forward_pass import run_layers
 from jaxnn.network import MLP
 from jaxnn.parameters import Params, check_network, dtype_of
 from jaxnn.training.buffers import capacity, padded
 from jaxnn.training.checks import as_rows, check_finite
+from jaxnn.training.compiling import jit_for_each_network
 from jaxnn.training.devices import Devices
 
 Reader = Callable[[int, int], np.ndarray]  # the rows from a start to a stop
@@ -42,11 +43,16 @@ def predict(net: MLP, params: Params, x: Any, *, mesh: Mesh | None = None) -> np
         return part
 
     if mesh is None:
-        forward, size = partial(compiled_forward, net, params), inference_rows(net, len(rows))
+        forward, size = partial(_outputs, net, params), inference_rows(net, len(rows))
         outputs = in_parts(forward, read, len(rows), size, dtype)
     else:
         outputs = _on_mesh(net, params, read, len(rows), Devices(mesh, own_only=True))
     return outputs if x.ndim == 2 else outputs[0]
+
+
+@jit_for_each_network
+def _outputs(net: MLP, params: Params, x: Any) -> Any:
+    return run_layers(net, params, x)[-1].a
 
 
 def _on_mesh(net: MLP, params: Params, read: Reader, rows: int, devices: Devices) -> np.ndarray:
@@ -55,7 +61,7 @@ def _on_mesh(net: MLP, params: Params, read: Reader, rows: int, devices: Devices
         params = devices.replicate(params)
 
         def forward(part: np.ndarray) -> Any:
-            return compiled_forward(net, params, devices.split(part, axis=0))
+            return _outputs(net, params, devices.split(part, axis=0))
 
         return in_parts(forward, read, rows, size, dtype_of(params))
 

@@ -12,6 +12,7 @@ from jax import Array
 
 from jaxnn.network import MLP
 from jaxnn.parameters import Layer, Params, decay_mask
+from jaxnn.training.compiling import bounded_jit
 
 WARM_UP = 0.25  # the share of the steps over which the rate rises
 
@@ -57,7 +58,7 @@ class Recipe(NamedTuple):
 
     def start(self, net: MLP, params: Params) -> Any:
         # The state starts as zeros, and NumPy makes those without compiling.
-        shapes = _start_optimizer.eval_shape(net, self, params)
+        shapes = jax.eval_shape(_start_optimizer, net, self, params)
         return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
 
     def optimizer(self, net: MLP) -> optax.GradientTransformation:
@@ -99,7 +100,7 @@ class GivenOptimizer:
         return self.given
 
 
-@jax.jit
+@bounded_jit
 def _start_optimizer(net: MLP, recipe: AnyRecipe, params: Params) -> Any:
     return recipe.optimizer(net).init(params)
 

@@ -10,6 +10,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxnn.training.compiling import bounded_jit
+
 Arguments = tuple[Any, ...]
 
 
@@ -29,10 +31,10 @@ class Vectorised(Stack):
     def call(self, function: Any, shared: Arguments, own: list[Arguments]) -> list[Any]:
         # Copies stand in for models that have finished, so that nothing compiles again.
         filled = own + own[:1] * (self.models - len(own))
-        return _vectorised(function, shared, filled)[: len(own)]
+        return _vectorised(jax.tree_util.Partial(function), shared, filled)[: len(own)]
 
 
-@partial(jax.jit, static_argnames="function")
+@bounded_jit
 def _vectorised(function: Any, shared: Arguments, own: list[Arguments]) -> list[Any]:
     stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *own)
     outcomes = jax.vmap(partial(function, *shared))(*stacked)

@@ -20,6 +20,8 @@ class Columns:
             block, weight = block[weight > 0], weight[weight > 0].astype(np.float64)
         if len(block) == 0:
             return
+        if block.shape[1] < 64:  # NumPy reduces slowly across short rows
+            block = np.asfortranarray(block)
         if not self.weight:
             # Sums are taken about one of the rows, so that a huge offset costs no precision.
             self._origin = self.low = self.high = block[0].astype(np.float64)

@@ -3,7 +3,6 @@
 from contextlib import closing
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -13,6 +12,7 @@ from jaxnn.forward_pass import run_layers, total_loss
 from jaxnn.network import MLP
 from jaxnn.parameters import Params
 from jaxnn.training.chunks import Schedule
+from jaxnn.training.compiling import bounded_jit
 from jaxnn.training.datasets import Dataset, open_dataset
 from jaxnn.training.devices import Devices, Hardware
 from jaxnn.training.prediction import inference_rows
@@ -84,7 +84,7 @@ def _classifies(net: MLP) -> bool:
     return net.objective.targets in ("classes", "probabilities")
 
 
-@jax.jit
+@bounded_jit
 def _add_up(
     net: MLP,
     hardware: Hardware,
