@@ -17,6 +17,7 @@ from jaxnn.training.compiling import jit_for_each_network
 from jaxnn.training.devices import Devices
 
 Reader = Callable[[int, int], np.ndarray]  # the rows from a start to a stop
+_POLLS = 500  # some tens of microseconds
 
 
 def predict(net: MLP, params: Params, x: Any, *, mesh: Mesh | None = None) -> np.ndarray:
@@ -79,6 +80,10 @@ def in_parts(
 
     pending = begin(0)
     if rows <= size:
+        # A few rows take less time than a sleeping thread takes to wake, so stay awake a moment.
+        for _ in range(_POLLS):
+            if pending.is_ready():
+                break
         return np.asarray(pending)[:rows].copy()
     outputs = np.empty((rows, pending.shape[1]), dtype)
     for start in range(0, rows, size):

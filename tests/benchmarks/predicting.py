@@ -50,7 +50,7 @@ def race(ours, peers, x, turns):
         name: lambda call=call: [call(x) for _ in range(turns)]
         for name, call in (ours | peers).items()
     }
-    first, times = interleave(calls, 5)
+    first, times = interleave(calls, 9 if turns > 1 else 5)
     print(f"{len(x):,} rows:")
     for name, own in times.items():
         ratios = [f"{peer} / this {median_ratio(times[peer], own):.2f}" for peer in peers]
