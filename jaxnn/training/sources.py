@@ -7,6 +7,7 @@ import copy
 import itertools
 import mmap
 from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -39,11 +40,12 @@ class Table:
         self._part: np.ndarray | None = None
         self._on_device: list[Batch] = []  # filled on first use, and shared with the views
         self._dealt: tuple[int, Chunk] | None = None
+        self._ahead: dict[int, Future[list[np.ndarray]]] = {}
 
     def view(self, rows: np.ndarray | None = None) -> "Table":
         """The same arrays, or some of their rows, for a run with an order of its own."""
         view = copy.copy(self)
-        view._part, view._dealt = self._part if rows is None else rows, None
+        view._part, view._dealt, view._ahead = self._part if rows is None else rows, None, {}
         return view
 
     def __len__(self) -> int:
@@ -80,13 +82,26 @@ class Table:
         room = self.epochs_a_deal(layout)
         first = epochs.start - epochs.start % room
         if self._dealt is None or self._dealt[0] != first:
-            rng, count = schedule.shuffler(first), min(room, schedule.epochs - first)
-            orders = [self._numbers(_order(len(self), rng)) for _ in range(count)]
+            orders = self._orders(schedule, first, room)
             room *= -(-capacity(layout.rows) // layout.batch_size)
             chunk = deal(self._on_device[0], layout, range(layout.steps), orders, room)
             self._dealt = first, devices.put_order(chunk)
         steps = range((epochs.start - first) * layout.steps, (epochs.stop - first) * layout.steps)
         yield self._dealt[1]._replace(steps=steps)
+
+    def _orders(self, schedule: Schedule, first: int, room: int) -> list[np.ndarray]:
+        """The row numbers for each epoch of the deal that begins at `first`."""
+
+        def draw(start: int) -> list[np.ndarray]:
+            rng, count = schedule.shuffler(start), min(room, schedule.epochs - start)
+            return [self._numbers(_order(len(self), rng)) for _ in range(count)]
+
+        orders = self._ahead.pop(first).result() if first in self._ahead else draw(first)
+        if len(self) > ROWS_A_DEAL:  # shuffling is then a fair share of a small network's epoch
+            pool = ThreadPoolExecutor(1, "jaxnn-shuffle")
+            self._ahead = {first + room: pool.submit(draw, first + room)}
+            pool.shutdown(wait=False)
+        return orders
 
     def _read(self, layout: Layout, rng: np.random.Generator | None) -> Iterator[Chunk]:
         # Chunks of equal size: a small last one would hold few runs, and so few classes.
