@@ -87,6 +87,14 @@ def test_a_hundred_row_counts_share_a_few_programs(compilations):
     assert 1 <= len(compilations) <= 15
 
 
+def test_shuffling_ahead_changes_nothing(monkeypatch):
+    results = []
+    for rows in (150, 300):  # fewer than the 200 rows, and more; either way, one epoch a deal
+        monkeypatch.setattr(sources, "ROWS_A_DEAL", rows)
+        results.append(jaxnn.fit(NET, *blobs(200), epochs=4))
+    assert_same(*results)
+
+
 def test_old_programs_are_freed(monkeypatch):
     monkeypatch.setattr(compiling, "PROGRAMS_KEPT", 2)
     loop = compiling.jit_for_hardware(steps.train_steps.__wrapped__)

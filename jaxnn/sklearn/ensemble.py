@@ -39,7 +39,7 @@ class Outcome:
 
 def train(
     plan: Plan,
-    keys: list[Array],
+    keys: list[np.ndarray],
     states: list[tuple[Params, Any]],
     shares: list[Share],
     show: bool,

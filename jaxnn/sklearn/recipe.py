@@ -15,7 +15,7 @@ from jaxnn.parameters import Params, decay_mask, init
 _B1, _B2 = 0.9, 0.99
 
 
-def first_params(net: MLP, key: Array, deviations: np.ndarray) -> Params:
+def first_params(net: MLP, key: Any, deviations: np.ndarray) -> Params:
     """Draw weights that suit inputs of unequal sizes, and start the outputs near zero."""
     layers = list(jax.device_get(init(net, key, initializer="he")).layers)
     for index, factor in ((0, 2 * net.sizes[0] / _total_variance(deviations)), (-1, 0.05)):
