@@ -10,8 +10,11 @@ from jaxnn.network import MLP
 from jaxnn.training.devices import Hardware
 
 PROGRAMS_KEPT = 32  # for each function. JAX would keep thousands, at megabytes each.
-# XLA's defaults are 256-bit vectors and level 3, which compiles for longer and is no quicker.
-CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_backend_optimization_level": 1}
+CPU_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_backend_optimization_level": 1,  # the default, 3, compiles for longer and is no quicker
+    "xla_cpu_copy_insertion_use_region_analysis": True,  # or each step copies the weights
+}
 
 Function = Callable[..., Any]
 
