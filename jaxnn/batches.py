@@ -85,6 +85,11 @@ def shape_batch(net: MLP, batch: Batch) -> Batch:
     return Batch(x, shape_targets(y, net.objective.targets, net.sizes[-1]), weight)
 
 
+def check_some_weight(total: float) -> None:
+    if not total:
+        raise ValueError("Every sample_weight is zero. Give at least one row a positive weight.")
+
+
 def check_weights(weight: np.ndarray, first_row: int = 0) -> None:
     good = (weight >= 0) & (weight < np.inf)
     if not good.all():

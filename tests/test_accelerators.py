@@ -12,7 +12,7 @@ from support import SGD, assert_same, blobs, error, random_data, random_params
 
 import jaxnn
 from jaxnn import MLP, activations
-from jaxnn.training import devices, epochs, sources, steps
+from jaxnn.training import devices, epochs, pace, sources, steps
 
 HIDDEN = list(activations.HIDDEN)
 EVERY_LAYER = [
@@ -72,7 +72,7 @@ def test_dispatches_and_host_reads_do_not_grow_with_the_steps(monkeypatch):
         return state, *map(Watched, outputs)
 
     monkeypatch.setattr(epochs, "train_steps", watched)
-    monkeypatch.setattr(steps, "SECONDS_A_CALL", 1e9)  # however slow this machine is
+    monkeypatch.setattr(pace, "SECONDS_A_CALL", 1e9)  # however slow this machine is
     seen = []
     for rows in (40, 4000):
         seen.append(events := [])

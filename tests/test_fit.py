@@ -13,7 +13,7 @@ from support import SGD, assert_same, blobs, error, flat, random_params, shares_
 
 import jaxnn
 from jaxnn import MLP
-from jaxnn.training import compiling, epochs, loop, sources, steps
+from jaxnn.training import compiling, epochs, loop, pace, sources, steps
 
 NET = MLP((4, 8, 3), loss="cross_entropy")
 
@@ -62,7 +62,7 @@ def test_how_the_work_is_cut_into_calls_changes_nothing(monkeypatch):
     monkeypatch.setattr(sources, "ROWS_A_DEAL", 1024)
     in_long_calls = jaxnn.fit(net, x, y, epochs=11)
     assert_same(jaxnn.fit(net, x, y, epochs=11, callback=lambda report: None), in_long_calls)
-    monkeypatch.setattr(steps, "SECONDS_A_CALL", 0)
+    monkeypatch.setattr(pace, "SECONDS_A_CALL", 0)
     assert_same(jaxnn.fit(net, x, y, epochs=11), in_long_calls)
 
 

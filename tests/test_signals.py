@@ -11,7 +11,7 @@ from support import assert_same, blobs
 import jaxnn
 from jaxnn import MLP
 from jaxnn.storage import read_file
-from jaxnn.training import checkpoints, steps
+from jaxnn.training import checkpoints, pace, steps
 from jaxnn.training.team import Team
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
@@ -42,7 +42,7 @@ def train_until_killed(path, moment, count):
         return original(*arguments)
 
     setattr(owner, name, deadly)
-    checkpoints._TRAINING_PER_WRITE, steps.SECONDS_A_CALL = 0, 0  # every epoch, and every step
+    checkpoints._TRAINING_PER_WRITE, pace.SECONDS_A_CALL = 0, 0  # every epoch, and every step
     train(checkpoint=path)
 
 
@@ -83,7 +83,7 @@ def test_ctrl_c_inside_an_epoch(with_checkpoint, tmp_path, monkeypatch):
         return steps.train_steps(*arguments)
 
     options = {"checkpoint": tmp_path / "run"} if with_checkpoint else {}
-    monkeypatch.setattr(steps, "SECONDS_A_CALL", 0)
+    monkeypatch.setattr(pace, "SECONDS_A_CALL", 0)
     monkeypatch.setattr(checkpoints, "_TRAINING_PER_WRITE", 1e9)  # so Ctrl-C itself must save
     monkeypatch.setattr(epochs, "train_steps", interrupt_in_third_epoch)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from jaxnn.activations import Activation
 from jaxnn.arguments import flag
 from jaxnn.arrays import as_numbers, column_names
-from jaxnn.batches import Batch, check_weights
+from jaxnn.batches import Batch, check_some_weight, check_weights
 from jaxnn.files import PathLike
 from jaxnn.parameters import Params
 from jaxnn.sklearn import columns, encoding, ensemble, planning, saving
@@ -247,8 +247,7 @@ def _checked_weights(sample_weight: Any, rows: int) -> np.ndarray | None:
     if weight.shape not in ((rows,), ()):
         raise ValueError(f"sample_weight has shape {weight.shape}. Give one number a row: {rows}.")
     check_weights(weight := np.broadcast_to(weight, rows))
-    if not weight.any():
-        raise ValueError("Every sample_weight is zero. Give at least one row a positive weight.")
+    check_some_weight(weight.max())
     return weight / weight.max()
 
 

@@ -7,10 +7,11 @@ from contextlib import closing
 import numpy as np
 
 from jaxnn.training.chunks import Chunk
+from jaxnn.training.pace import Pace
 from jaxnn.training.results import DivergenceError, Progress
 from jaxnn.training.runs import Run
 from jaxnn.training.stacks import Stack
-from jaxnn.training.steps import Pace, train_steps
+from jaxnn.training.steps import train_steps
 from jaxnn.training.validation import score
 
 BLOW_UP = 1e6  # a loss this many times what the start and the targets explain has diverged

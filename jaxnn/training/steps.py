@@ -1,7 +1,6 @@
-"""The compiled loop over a chunk's steps, and how the host cuts it into calls."""
+"""The compiled loop over a chunk's steps."""
 
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -17,9 +16,7 @@ from jaxnn.training.compiling import jit_for_hardware
 from jaxnn.training.devices import Hardware
 from jaxnn.training.recipe import AnyRecipe
 from jaxnn.training.scaling import InputScaling
-from jaxnn.training.team import Team
 
-SECONDS_A_CALL = 0.6  # Python sees Ctrl-C, and the progress bar moves, only between calls
 MOST_STEPS_A_CALL = 2**18  # the room for their losses
 NUMBERS_A_GATHER = 2**13
 STEPS_A_BLOCK = 32
@@ -128,23 +125,3 @@ def _put(array: Array, index: Array, value: Array) -> Array:
 
 def _key(seed: Array | None, step: Array) -> Array | None:
     return None if seed is None else seed + jnp.asarray(step, seed.dtype)
-
-
-class Pace:
-    """Cuts a chunk's steps into calls that each take up to about `SECONDS_A_CALL`."""
-
-    def __init__(self, team: Team) -> None:
-        self.team = team
-        self.steps_a_call = 1  # until a call has been timed
-
-    def spans(self, steps: range) -> Iterator[tuple[int, int]]:
-        """The caller must wait for each span's result before it asks for the next."""
-        start = steps.start
-        self.team.meet()
-        while start < steps.stop:
-            stop, began = min(steps.stop, start + self.steps_a_call), time.perf_counter()
-            yield start, stop
-            steps_a_second = (stop - start) / max(time.perf_counter() - began, 1e-6)
-            own = min(MOST_STEPS_A_CALL, 1 + int(steps_a_second * SECONDS_A_CALL))
-            self.steps_a_call = min(self.team.share(own))  # all must make the same calls
-            start = stop

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from jaxnn.batches import check_some_weight
 from jaxnn.training.chunks import Layout
 from jaxnn.training.sources import Source
 from jaxnn.training.team import Team
@@ -112,14 +113,13 @@ def merged(surveys: list[Survey]) -> Survey:
     for survey in surveys:
         x.merge(survey.x)
         y.merge(survey.y)
-    if not any(survey.total_weight for survey in surveys):
-        raise ValueError("Every sample_weight is zero. Give at least one row a positive weight.")
+    check_some_weight(total_weight := sum(survey.total_weight for survey in surveys))
     return Survey(
         rows_by_process=tuple(survey.rows for survey in surveys),
         batches=max(survey.batches for survey in surveys),
         largest_batch=sum(survey.largest_batch for survey in surveys),
         largest_target=max(survey.largest_target for survey in surveys),
-        total_weight=sum(survey.total_weight for survey in surveys),
+        total_weight=total_weight,
         weighted=any(survey.weighted for survey in surveys),
         labels=_one_kind({survey.labels for survey in surveys}),
         x=x,
