@@ -101,9 +101,9 @@ def test_ctrl_c_inside_an_epoch(with_checkpoint, tmp_path, monkeypatch):
 
 
 def test_long_epochs_are_cut_into_short_calls(monkeypatch):
-    clock, pace, spans = [0.0], steps.Pace(Team()), []
-    monkeypatch.setattr(steps.time, "perf_counter", lambda: clock[0])
-    for start, stop in pace.spans(range(10_000)):
+    clock, timer, spans = [0.0], pace.Pace(Team()), []
+    monkeypatch.setattr(pace.time, "perf_counter", lambda: clock[0])
+    for start, stop in timer.spans(range(10_000)):
         clock[0] += 0.01 * (stop - start) + (5 if start == 0 else 0)  # the first call compiles
         spans.append(range(start, stop))
     assert [step for span in spans for step in span] == list(range(10_000))
