@@ -42,7 +42,8 @@ def typed_key(key: Any) -> jax.Array:
 
 def random_bits(key: Any, layer: int, shape: tuple[int, ...], arange: Any = jnp.arange) -> Any:
     """A matrix of uint32. A row's numbers do not depend on how many rows there are."""
-    rows, columns = (arange(size, dtype=np.uint32) for size in shape)
+    # Count from 1: the hash of zero is zero, which would make the key 0 draw a dead weight.
+    rows, columns = (arange(1, size + 1, dtype=np.uint32) for size in shape)
     for number in (*key_numbers(key), np.uint32(layer)):
         rows = _scramble(rows + number)
     return _scramble(rows[:, None] + columns[None] * np.uint32(0x9E3779B9))  # 2^32 / golden ratio

@@ -19,6 +19,7 @@ from support import blobs, error
 import jaxnn
 from jaxnn.sklearn import MLPClassifier, MLPRegressor, ensemble, members
 from jaxnn.sklearn.calibration import best_factor
+from jaxnn.training import checks
 
 SMALL = {"hidden_layer_sizes": (16,), "n_members": 2, "max_iter": 20, "embedding_size": 2}
 X, Y = blobs(250)
@@ -206,6 +207,14 @@ def test_a_grid_search_compiles_the_loop_at_most_twice(compilations):
     search = GridSearchCV(MLPClassifier(n_members=2, max_iter=3), grid, cv=5).fit(FRAME, Y)
     assert search.best_params_["learning_rate_init"] > 0.001
     assert 1 <= compilations.count("jit(train_steps)") <= 2
+
+
+def test_predictions_in_blocks_equal_those_made_at_once(monkeypatch):
+    model = classifier().fit(FRAME, np.array(["a", "b", "c"])[Y])
+    labels, probabilities = model.predict(FRAME), model.predict_proba(FRAME)
+    monkeypatch.setattr(checks, "_NUMBERS_A_BLOCK", 100)
+    np.testing.assert_array_equal(model.predict(FRAME), labels)
+    np.testing.assert_allclose(model.predict_proba(FRAME), probabilities, rtol=1e-12)
 
 
 def test_a_pipeline_in_worker_processes():

@@ -33,6 +33,12 @@ def test_the_numbers_are_uniform_and_unrelated_to_their_neighbours(seed):
         assert abs(np.corrcoef(numbers.ravel(), other.ravel())[0, 1]) < 5 / numbers.size**0.5
 
 
+@pytest.mark.parametrize("key", range(3))
+def test_no_first_weight_is_zero(key):
+    params = jaxnn.init(jaxnn.MLP((3, 3, 3, 3)), key)
+    assert all(np.asarray(layer.w).all() for layer in params.layers)
+
+
 def test_a_matrix_has_the_singular_values_of_a_random_one():
     values = np.linalg.svd((uniform(0, shape=(1600, 400)) - 0.5) * 12**0.5, compute_uv=False)
     assert values[[0, -1]] == pytest.approx([40 + 20, 40 - 20], rel=0.03)  # sqrt(m) ± sqrt(n)
