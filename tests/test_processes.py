@@ -110,7 +110,9 @@ def work(process, address, job):
         "one stops": attempt(callback=(lambda report: report.epoch == 3) if process else None),
         "loader": attempt(x=own_batches(process), **loader),
         "recipe": attempt(optimizer=None, batch_size=999, sample_weight=x[:, 0] ** 2),
-        "patience": attempt(validation=(held_out[0], 2 - held_out[1]), patience=2, shuffle=True),
+        "patience": attempt(
+            validation=(held_out[0], 2 - held_out[1]), patience=2, shuffle=True, epochs=20
+        ),
     }
     sources.RESIDENT_BYTES, sources.CHUNK_BYTES = -process, 2000  # one streams, so both must
     found["streamed"] = attempt()
@@ -198,7 +200,7 @@ def check_against_one_process(first, second):
     recipe = RUN | {"optimizer": None, "batch_size": 999, "sample_weight": X[:, 0] ** 2}
     assert_close(first["recipe"], jaxnn.fit(NET, X, Y, validation=HELD_OUT, **recipe))
     assert len(first["one stops"].history["loss"]) == 3
-    assert len(first["patience"].history["loss"]) == first["patience"].epoch + 2 < 4
+    assert len(first["patience"].history["loss"]) == first["patience"].epoch + 2 < 20
     outputs = np.concatenate([first["outputs"], second["outputs"]])
     assert error(outputs, jaxnn.predict(NET, expected.params, X)) < 1e-5
 

@@ -48,12 +48,9 @@ def check_values(
 def check_finite(
     name: str, array: np.ndarray, dtype: np.dtype, columns: list[Any] | None, first_row: int
 ) -> None:
-    if array.dtype.kind != "f":
+    if array.dtype.kind != "f" or _fits(array, dtype):
         return
-    good = np.isfinite(array) if array.itemsize <= dtype.itemsize else _fits(array, dtype)
-    if good.all():
-        return
-    index = tuple(np.argwhere(~good)[0])
+    index = tuple(np.argwhere(~(abs(array) <= np.finfo(dtype).max))[0])
     where, value = place(index, columns, first_row), array[index]
     if np.isfinite(value):
         raise ValueError(f"{name} has {value} in {where}, too large for {dtype}. Rescale it.")
@@ -61,5 +58,8 @@ def check_finite(
     raise ValueError(f"{name} has {what} in {where}. Fill in such values, or drop their rows.")
 
 
-def _fits(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    return np.abs(array) <= np.finfo(dtype).max  # false for NaN too
+def _fits(array: np.ndarray, dtype: np.dtype) -> bool:
+    if array.itemsize <= dtype.itemsize:
+        return bool(np.isfinite(array).all())
+    most = np.finfo(dtype).max
+    return bool(-most <= array.min(initial=0) and array.max(initial=0) <= most)  # false for NaN
