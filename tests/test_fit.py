@@ -96,6 +96,7 @@ def test_shuffling_ahead_changes_nothing(monkeypatch):
 
 
 def test_old_programs_are_freed(monkeypatch):
+    jax.clear_caches()  # or freeing the earlier tests' programs could change the count
     monkeypatch.setattr(compiling, "PROGRAMS_KEPT", 2)
     loop = compiling.jit_for_hardware(steps.train_steps.__wrapped__)
     monkeypatch.setattr(epochs, "train_steps", loop)

@@ -29,6 +29,7 @@ def measure(work, peers, repeats):
     calls["bare products", 0], operations = matmul_loop(2048, "default", 4)
     steps["bare products", 0] = operations / work.operations
     short = work
+    # Only for small batches: fewer rows would fit the cache, and so make `rows` another job.
     if work.steps > PEER_STEPS and work.batch_size <= 32:
         short = work._replace(epochs=5, rows=PEER_STEPS // 5 * work.batch_size)
     for name, variants in peers.items():
