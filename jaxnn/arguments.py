@@ -66,7 +66,9 @@ def one_or_several(arguments: dict[str, Any], most: int) -> list[tuple[Any, ...]
 
 
 def is_old_style_key(key: Any) -> bool:
-    return getattr(key, "shape", None) == (2,) and key.dtype == np.uint32
+    """Whether this is what `jax.random.PRNGKey` makes. Its length depends on JAX's generator."""
+    length = 4 if "rbg" in jax.default_prng_impl.value else 2
+    return getattr(key, "shape", None) in ((2,), (length,)) and key.dtype == np.uint32
 
 
 def float_dtype(dtype: Any) -> np.dtype:

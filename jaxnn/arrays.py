@@ -12,13 +12,16 @@ _NUMERIC = "biuf"  # NumPy's kinds: boolean, integer, unsigned, float
 
 
 def as_array(name: str, data: Any) -> Any:
-    """Like `as_numbers`, but JAX's arrays, traced or not, stay where they are."""
+    """An argument for compiled code. JAX's arrays, traced or not, stay where they are."""
     if isinstance(data, jax.Array):
         return data
     try:
-        return as_numbers(name, data)
+        array = as_numbers(name, data)
     except jax.errors.TracerArrayConversionError:  # a list that went through jax.jit
         return jnp.asarray(data)
+    # A copy, since JAX may read it after the call has returned. And as floats if it has 64-bit
+    # integers, of which JAX would keep only the lower half.
+    return np.array(array, np.float64 if array.itemsize == 8 else None)
 
 
 def as_numbers(name: str, data: Any) -> np.ndarray:
@@ -29,6 +32,7 @@ def as_numbers(name: str, data: Any) -> np.ndarray:
         raise ValueError(f"{name} is a sparse matrix. Make it dense with {name}.toarray().")
     if isinstance(data, np.ma.MaskedArray):
         data = np.where(np.ma.getmaskarray(data), np.nan, as_numbers(name, data.data))
+    _refuse_polars_times(name, data)
     if _is_mixed_numeric_frame(data):  # NumPy would box each cell as a Python object
         data = data.to_numpy(np.float64, na_value=np.nan)
     try:
@@ -50,6 +54,21 @@ def column_names(data: Any) -> list[Any] | None:
     return list(data.columns) if hasattr(data, "columns") else None
 
 
+def in_order(name: str, data: Any, wanted: list[Any] | None) -> Any:
+    """A frame's columns in the order of an earlier frame's. Unrelated names go by position."""
+    names = column_names(data)
+    if names is None or wanted is None or names == wanted:
+        return data
+    if set(wanted) <= set(names) and len(set(names)) == len(names):
+        return data[wanted]
+    if moved := [n for j, n in enumerate(names) if n in wanted and wanted[j : j + 1] != [n]]:
+        raise ValueError(
+            f"{name} has the column {moved[0]!r} in another place than before, and not all the "
+            f"columns can be matched by name. Give it these: {wanted}."
+        )
+    return data
+
+
 def place(index: Any, columns: list[Any] | None = None, first_row: int = 0) -> str:
     """Say where an index points: "row 3, column 1 ('age')"."""
     if len(index) not in (1, 2):
@@ -60,6 +79,16 @@ def place(index: Any, columns: list[Any] | None = None, first_row: int = 0) -> s
 
 def column_label(column: int, columns: list[Any] | None) -> str:
     return f"column {column}" + (f" ({columns[column]!r})" if columns else "")
+
+
+def _refuse_polars_times(name: str, data: Any) -> None:
+    """Beside numbers, polars would hand them over as ticks, whose unit differs between frames."""
+    for j, series in enumerate(data.get_columns() if hasattr(type(data), "get_columns") else ()):
+        if series.dtype.is_temporal():
+            raise ValueError(
+                f"In {name}, {column_label(j, data.columns)} has the dtype {series.dtype}. "
+                "Convert it to numbers, or use the estimators, which read dates."
+            )
 
 
 def _is_mixed_numeric_frame(data: Any) -> bool:

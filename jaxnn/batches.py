@@ -7,7 +7,6 @@ import numpy as np
 
 from jaxnn.arrays import as_array
 from jaxnn.network import MLP
-from jaxnn.parameters import Params, check_network, dtype_of
 from jaxnn.targets import check_targets, shape_targets
 
 
@@ -23,18 +22,16 @@ class Batch(NamedTuple):
     weight: Any = None
 
 
-def as_inputs(net: MLP, params: Params, x: Any) -> Any:
+def as_inputs(net: MLP, x: Any) -> Any:
     """Return the `x` given to a pure function as an array: (rows, inputs), or one bare row."""
-    check_network(net)
-    dtype_of(params)  # here, before jax.jit can round float64 parameters
     x = as_array("x", x)
     check_width(net, x.shape)
     return x
 
 
-def as_batch(net: MLP, params: Params, x: Any, y: Any, sample_weight: Any) -> Batch:
+def as_batch(net: MLP, x: Any, y: Any, sample_weight: Any) -> Batch:
     """Check a pure function's arguments: shapes always, and values if they can be read."""
-    x, y = as_inputs(net, params, x), as_array("y", y)
+    x, y = as_inputs(net, x), as_array("y", y)
     weight = None if sample_weight is None else as_array("sample_weight", sample_weight)
     if x.ndim == 1:  # one bare row, as under jax.vmap
         x, y = x[None], y.reshape(1, -1)

@@ -17,7 +17,7 @@ from jaxnn.forward_pass import (
 )
 from jaxnn.layers import dropout_backward, norm_backward, product
 from jaxnn.network import MLP
-from jaxnn.parameters import Layer, Params
+from jaxnn.parameters import Layer, Params, as_params
 
 
 def output_delta(net: MLP, last: Activity, y: Array) -> Float[Array, "rows outputs"]:
@@ -57,13 +57,13 @@ def backward(net: MLP, params: Params, activities: list[Activity], delta: Array)
             delta, grad_norm = norm_backward(layer.norm, seen.z, seen.moments, grad_u)
 
         # A weight's gradient: the activation at its start times the delta at its end.
-        grad_w = product(seen.a_prev.T, delta, net.precision)
+        grad_w = product(seen.a_prev.T, delta, plan.precision)
         grad_b = None if layer.b is None else delta.sum(0)
         blames.insert(0, Blame(grad_a, grad_u, delta, Layer(grad_w, grad_b, grad_norm)))
 
         # dL/da for the layer upstream: the deltas, sent back along the same weights.
         # (For the first layer nothing reads it, and jax.jit leaves it out.)
-        sent_back = product(delta, layer.w.T, net.precision)
+        sent_back = product(delta, layer.w.T, plan.precision)
         grad_a = sent_back + grad_a if plan.residual and grad_a is not None else sent_back
     return blames
 
@@ -110,7 +110,8 @@ def backprop(
         >>> print(value, grads.layers[0].w, grads.layers[0].b)
         0.5 [[3.]] [1.]
     """
-    batch = as_batch(net, params, x, y, sample_weight)
+    params = as_params(net, params)
+    batch = as_batch(net, x, y, sample_weight)
     return _backprop(net, params, batch, training_key(net, key))
 
 

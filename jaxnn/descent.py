@@ -1,5 +1,6 @@
 """One step of gradient descent: the delta rule's gradients, handed to an optax optimiser."""
 
+import inspect
 from functools import partial
 from typing import Any
 
@@ -13,7 +14,7 @@ from jaxnn.delta_rule import forward_and_back
 from jaxnn.forward_pass import training_key, weighted_loss, with_mean_weights
 from jaxnn.layers import pool
 from jaxnn.network import MLP
-from jaxnn.parameters import Params, with_running
+from jaxnn.parameters import Params, as_params, with_running
 
 
 def update(
@@ -53,7 +54,8 @@ def update(
         >>> print(value, params.layers[0].w)
         4.0 [[1.]]
     """
-    batch = as_batch(net, params, x, y, sample_weight)
+    params = as_params(net, params)
+    batch = as_batch(net, x, y, sample_weight)
     check_optimizer(optimizer)
     if net.has_training_mode and key is None:
         raise ValueError(
@@ -78,7 +80,7 @@ def descend(
     outcome = forward_and_back(net, params, batch, key)
     value, grads = outcome.value, outcome.grads
     # Most optimisers ignore the keywords. Polyak's step size and line searches need them.
-    updates, opt_state = optax.with_extra_args_support(optimizer).update(
+    updates, opt_state = with_keywords(optimizer).update(
         grads,
         opt_state,
         params,
@@ -94,6 +96,12 @@ def descend(
         for layer, seen in zip(params.layers, outcome.activities, strict=True)
     ]
     return with_running(optax.apply_updates(params, updates), running), opt_state, value
+
+
+def with_keywords(optimizer: Any) -> Any:
+    """optax goes by an optimiser's class, and so would keep the loss from `MultiSteps`."""
+    takes_them = inspect.getfullargspec(optimizer.update).varkw
+    return optimizer if takes_them else optax.with_extra_args_support(optimizer)
 
 
 def check_optimizer(optimizer: Any) -> None:

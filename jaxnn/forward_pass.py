@@ -10,7 +10,7 @@ from jaxtyping import Float
 from jaxnn.batches import Batch, as_batch, as_inputs
 from jaxnn.layers import Moments, dropout_forward, dropout_mask, norm_forward, product, shares
 from jaxnn.network import MLP
-from jaxnn.parameters import Params, check_params, dtype_of
+from jaxnn.parameters import Params, as_params, check_params, dtype_of
 from jaxnn.randomness import checked_key
 from jaxnn.targets import encode_targets
 
@@ -40,7 +40,7 @@ def run_layers(
     activities = []
     for i, (plan, layer) in enumerate(zip(net.plan, params.layers, strict=True)):
         a_prev, moments, mask = a, None, None
-        z = product(a_prev, layer.w, net.precision)
+        z = product(a_prev, layer.w, plan.precision)
         if layer.b is not None:
             z = z + layer.b[None]
         u = z
@@ -107,7 +107,8 @@ def forward(
     Returns:
         Shaped (rows, outputs), or (outputs,) for one row.
     """
-    return _forward(net, params, as_inputs(net, params, x), training_key(net, key))
+    params = as_params(net, params)
+    return _forward(net, params, as_inputs(net, x), training_key(net, key))
 
 
 @jax.jit
@@ -139,7 +140,8 @@ def loss(
             weights are zero.
         key: As in `forward`.
     """
-    batch = as_batch(net, params, x, y, sample_weight)
+    params = as_params(net, params)
+    batch = as_batch(net, x, y, sample_weight)
     return _loss(net, params, batch, training_key(net, key))
 
 

@@ -15,7 +15,7 @@ MEMORY = 0.9  # what a batch counts for in the running statistics, one step late
 
 
 def product(a: Array, b: Array, precision: str) -> Array:
-    """`a @ b`, at the network's precision."""
+    """`a @ b`, at a layer's precision."""
     if precision == "bfloat16" and a.dtype == jnp.float32:  # float64 is never rounded
         return jnp.matmul(
             a.astype(jnp.bfloat16),

@@ -23,6 +23,7 @@ class LayerPlan(NamedTuple):
     outputs: int
     activation: Activation
     bias: bool
+    precision: str
     norm: str | None = None
     dropout: float = 0.0
     residual: bool = False
@@ -47,6 +48,7 @@ class MLP:
         precision: How float32 matrices are multiplied. `"default"` follows JAX: TF32 on a recent
             GPU, and one bfloat16 pass on a TPU. `"highest"` is full float32 everywhere.
             `"bfloat16"` rounds both factors to bfloat16, and keeps all else in float32.
+            The first layer's product is always exact, since raw inputs need all their digits.
 
     Examples:
         >>> import jaxnn
@@ -94,12 +96,14 @@ class MLP:
         sizes, count = self.sizes, len(self.sizes) - 2
         functions = _per_layer("activation", _each(self.activation, activations.get), count)
         rates = _per_layer("dropout", self.dropout, count)
+        precisions = (self._first_precision, *[self.precision] * count)
         hidden = [
             LayerPlan(
                 sizes[i],
                 sizes[i + 1],
                 functions[i],
                 bias=self.bias and self.norm != "batch",  # subtracting the mean would cancel it
+                precision=precisions[i],
                 norm=self.norm,
                 dropout=rates[i],
                 residual=self.residual and i > 0 and sizes[i] == sizes[i + 1],
@@ -108,8 +112,13 @@ class MLP:
         ]
         natural = self.objective.output  # this also refuses an output that the loss cannot follow
         output = natural if self.output is None else self.output
-        last = LayerPlan(sizes[-2], sizes[-1], activations.get(output, output=True), self.bias)
-        return (*hidden, last)
+        output = activations.get(output, output=True)
+        return (*hidden, LayerPlan(sizes[-2], sizes[-1], output, self.bias, precisions[-1]))
+
+    @property
+    def _first_precision(self) -> str:
+        # Raw inputs such as 40.71 and 40.72 differ only in the digits that rounding would drop.
+        return "highest"
 
     @cached_property
     def has_training_mode(self) -> bool:
@@ -156,6 +165,19 @@ class MLP:
                 f"The sizes {self.sizes} need {self.weight_count:,} weights, and the limit is "
                 f"{MAX_WEIGHTS:,}. Use narrower layers."
             )
+
+
+@jax.tree_util.register_static
+class CentredMLP(MLP):
+    """A network whose inputs are known to be centred, so that its first product may round too."""
+
+    @classmethod
+    def like(cls, net: MLP) -> "CentredMLP":
+        return cls(**net.__getstate__())
+
+    @property
+    def _first_precision(self) -> str:
+        return self.precision
 
 
 def _each(value: Any, convert: Any) -> Any:

@@ -191,6 +191,15 @@ def dtype_of(params: Params) -> np.dtype:
     return float_dtype(params.layers[0].w.dtype)
 
 
+def as_params(net: MLP, params: Params) -> Params:
+    """Check a pure function's first two arguments, before `jax.jit` can round float64."""
+    check_network(net)
+    dtype_of(params)
+    if isinstance(params.layers[0].w, np.ndarray):  # JAX may read them after the call has returned
+        return jax.tree.map(np.array, params)
+    return params
+
+
 def check_params(net: MLP, params: Params) -> None:
     """Raise an error that names the first array that does not fit the network."""
     dtype_of(params)

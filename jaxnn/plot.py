@@ -75,7 +75,7 @@ def network(net: MLP, params: Params, x: Any = None, *, ax: Axes | None = None) 
         raise ValueError(f"A drawing holds up to {MAX_UNITS} units a layer, not {widest:,}.")
     outputs = []
     if x is not None:
-        row = np.atleast_2d(as_inputs(net, params, x))
+        row = np.atleast_2d(as_inputs(net, x))
         if len(row) != 1:
             raise ValueError(f"x must be one row, not {len(row)}.")
         outputs = [

@@ -17,16 +17,19 @@ from jaxnn.arguments import is_old_style_key
 
 def checked_key(key: Any) -> Any:
     """Accept a JAX key of either style, or an integer seed. Return a key of either style."""
-    if isinstance(key, Integral) and not isinstance(key, bool):
-        seed = int(key)
-        # The first is what jax.random.key(seed) holds, without the wait for its compilation.
-        return np.array([0, seed], np.uint32) if 0 <= seed < 2**32 else jax.random.key(seed)
+    if isinstance(key, np.ndarray):
+        key = key.copy()[()]  # the caller may reuse it
+    if isinstance(key, Integral) and not isinstance(key, bool) and -(2**63) <= int(key) < 2**64:
+        # What jax.random.key(seed) holds, without the wait for its compilation, and without
+        # losing the upper half of a large seed.
+        seed = int(key) % (2**32 if -(2**31) <= int(key) < 0 else 2**64)
+        return np.array(divmod(seed, 2**32), np.uint32)
     if isinstance(key, jax.Array | np.ndarray):
         if is_old_style_key(key) or (key.shape == () and _is_typed(key)):
             return key
         if key.shape == () and key.dtype.kind in "iu":  # a seed that went through jax.jit
             return jax.random.key(key)
-    raise ValueError(f"key must be one jax.random.key(seed) or an integer seed, not {key!r}.")
+    raise ValueError(f"key must be one jax.random.key(seed) or a 64-bit integer, not {key!r}.")
 
 
 def key_numbers(key: Any) -> Any:
@@ -37,7 +40,9 @@ def key_numbers(key: Any) -> Any:
 
 def typed_key(key: Any) -> jax.Array:
     """A checked key in the style that `jax.random.key` makes."""
-    return key if _is_typed(key) else jax.random.wrap_key_data(key, impl="threefry2x32")
+    if _is_typed(key):
+        return key
+    return jax.random.wrap_key_data(key, impl="threefry2x32" if len(key) == 2 else None)
 
 
 def random_bits(key: Any, layer: int, shape: tuple[int, ...], arange: Any = jnp.arange) -> Any:

@@ -62,9 +62,9 @@ def check_targets(y: np.ndarray, kind: str, outputs: int, first_row: int = 0) ->
         if not (good := _is_label(y, outputs)).all():
             row = int(good.argmin())
             raise ValueError(
-                f"y has the label {y[row]} in row {first_row + row}, but the labels for {outputs} "
-                f"outputs are the whole numbers 0 to {outputs - 1}. Give the network one output "
-                "a class, and number the classes with np.unique(y, return_inverse=True)."
+                f"y has the label {y[row]:.15g} in row {first_row + row}, but the labels for "
+                f"{outputs} outputs are the whole numbers 0 to {outputs - 1}. Give the network one "
+                "output a class, and number the classes with np.unique(y, return_inverse=True)."
             )
         return
     rule = KINDS[kind]

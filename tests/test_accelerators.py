@@ -112,17 +112,21 @@ def test_data_too_large_for_the_device_is_streamed(monkeypatch):
     assert max(sent) < 5000
 
 
-def test_bfloat16_rounds_the_factors_and_nothing_else(rng):
+def test_bfloat16_rounds_the_later_factors_and_nothing_else(rng):
     def rounded(array):
         return np.asarray(array, jnp.bfloat16).astype(np.float64)
 
-    net = MLP((50, 7), loss="half_sse", precision="bfloat16")
+    net = MLP((9, 50, 7), loss="half_sse", precision="bfloat16")
     params, (x, y) = random_params(net, rng), random_data(net, rng, 16)
-    (w, b, _), (layer,) = params.layers[0], jaxnn.trace(net, params, x, y)
+    (w1, b1, _), (w2, b2, _) = params.layers
+    first, second = jaxnn.trace(net, params, x, y)
+    a = np.asarray(first.a)
+    assert error(first.z, x @ w1 + b1) < 1e-6
+    assert error(first.grad_w, x.T @ np.asarray(first.delta)) < 1e-6
     assert (
-        error(layer.z, rounded(x) @ rounded(w) + b[None]) < 1e-6 < 1e-4 < error(layer.z, x @ w + b)
+        error(second.z, rounded(a) @ rounded(w2) + b2) < 1e-6 < 1e-4 < error(second.z, a @ w2 + b2)
     )
-    assert error(layer.grad_w, rounded(x).T @ rounded(layer.delta)) < 1e-6
+    assert error(second.grad_w, rounded(a).T @ rounded(second.delta)) < 1e-6
     assert jaxnn.check_gradients(net, params, x, y).ok  # in float64, which is never rounded
 
 
@@ -135,12 +139,14 @@ def test_bfloat16_trains_float32_weights_and_is_saved(tmp_path):
     assert jaxnn.load(tmp_path / "model")[0] == net
 
 
-@pytest.mark.parametrize(("precision", "asked"), [("default", False), ("highest", True)])
-def test_precision_reaches_every_product(precision, asked, rng):
-    net = MLP((4, 6, 3), precision=precision)
-    with jax.default_matmul_precision("default"):
-        program = jax.jit(jaxnn.backprop).lower(
-            net, random_params(net, rng), *random_data(net, rng, 5)
-        )
-    products = [line for line in program.as_text().splitlines() if "dot_general" in line]
-    assert {"HIGHEST" in line for line in products} == {asked}
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+@pytest.mark.parametrize("precision", ["default", "bfloat16", "highest"])
+def test_the_products_that_read_raw_inputs_are_exact(precision, platform, rng):
+    net = MLP((13, 6, 3), precision=precision)
+    params, (x, y) = random_params(net, rng), random_data(net, rng, 5)
+    for function, data in ((jaxnn.forward, [x]), (jaxnn.loss, [x, y]), (jaxnn.backprop, [x, y])):
+        with jax.default_matmul_precision("default"):
+            program = jax.export.export(jax.jit(function), platforms=[platform])(net, params, *data)
+        products = [line for line in program.mlir_module().splitlines() if "hlo.dot_gen" in line]
+        found = {("13x" in line, "HIGHEST" in line) for line in products}
+        assert found == {(True, True), (False, precision == "highest")}

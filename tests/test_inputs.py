@@ -3,6 +3,7 @@
 import io
 from decimal import Decimal
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -93,6 +94,11 @@ BAD_X = [
     (csv("1,,3,4"), r"NaN .* row 1, column 1 \('b'\)"),
     (csv("1,,3,4").convert_dtypes(), r"NaN .* row 1, column 1 \('b'\)"),
     (FRAME.assign(b=pd.Timestamp("2020-01-01")), r"a Timestamp in row 0, column 1 \('b'\)"),
+    (
+        pl.DataFrame(X, list("abcd")).cast({"b": pl.Datetime}),
+        r"column 1 \('b'\) has the dtype Date",
+    ),
+    (pl.DataFrame(X, list("abcd")).cast({"c": pl.Duration}), r"column 2 \('c'\) has the dtype Dur"),
     (pl.DataFrame({"a": [1], "b": [1.5], "c": ["x"], "d": [1]}), r"'x' in row 0, column 2 \('c'\)"),
 ]
 
@@ -140,6 +146,9 @@ def test_the_place_of_a_bad_value_far_into_the_data(rng):
         ({"weight_decay": 0, "optimizer": optax.sgd(0.1)}, "one or the other"),
         ({"optimizer": "adam"}, r"such as optax.adam\(1e-3\)"),
         ({"key": "seed"}, "key must be"),
+        ({"key": 2**64}, "64-bit integer"),
+        ({"dtype": "float64"}, "needs JAX's x64 mode"),
+        ({"x": FRAME, "validation": (FRAME[list("bacd")].rename(columns={"d": "e"}), Y)}, "'b' in"),
         ({"params": [1, 2]}, "params must come from"),
         ({"callback": 3}, "callback must be a function"),
         ({"patience": 3}, "needs validation"),
@@ -153,3 +162,48 @@ def test_bad_arguments(options, message, compilations):
     with pytest.raises((ValueError, TypeError), match=message):
         jaxnn.fit(NET, **{"x": X, "y": Y} | options)
     assert compilations == []
+
+
+def test_later_frames_are_matched_to_the_first_by_name():
+    def fit(*data, validation):
+        return jaxnn.fit(net, *data, validation=validation, epochs=2)
+
+    net, y = MLP((4, 8, 2)), FRAME[["a", "b"]]
+    tidy, shuffled = (FRAME, y), (FRAME[list("dbca")].assign(note="text"), y[["b", "a"]])
+    assert_same(fit(*tidy, validation=shuffled), fit(*tidy, validation=tidy))
+    assert_same(fit([tidy, shuffled], validation=[shuffled]), fit([tidy] * 2, validation=[tidy]))
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.uint64])
+def test_64_bit_integers_keep_their_value(dtype):
+    net, big = MLP((1, 1), bias=False, loss="mae"), np.array([[5_000_000_000]], dtype)
+    params = jaxnn.from_weights(net, [[[2.0]]])
+    assert jaxnn.forward(net, params, big)[0, 0] == pytest.approx(1e10)
+    assert jaxnn.loss(net, params, big, big) == pytest.approx(5e9)
+    assert jaxnn.backprop(net, params, big, big)[1].layers[0].w[0, 0] == pytest.approx(5e9)
+
+
+def test_an_array_may_be_reused_once_a_call_has_returned(rng):
+    net, batches = MLP((256, 512, 512, 1)), rng.normal(size=(8, 512, 256)).astype(np.float32)
+    params, buffer = random_params(net, rng), np.empty_like(batches[0])
+    bias, outputs, values = params.layers[-1].b, [], []
+    for number, batch in enumerate(batches):
+        buffer[:], bias[:] = batch, number
+        outputs.append(jaxnn.forward(net, params, buffer))
+        values.append(jaxnn.loss(net, params, buffer, buffer[:, 0]))
+    bias[:] = 0
+    for number, batch in enumerate(batches):
+        wanted = jaxnn.predict(net, params, batch) + number
+        np.testing.assert_allclose(outputs[number], wanted, atol=1e-4)
+        assert values[number] == pytest.approx(np.mean((wanted[:, 0] - batch[:, 0]) ** 2), 1e-4)
+
+
+def test_large_seeds_differ():
+    seeds = 0, 2**32, np.int64(2**33), np.array(2**34), 2**64 - 1
+    assert len({float(jaxnn.init(NET, seed).layers[0].w[0, 0]) for seed in seeds}) == len(seeds)
+
+
+def test_a_legacy_key_of_another_generator_is_one_key():
+    with jax.default_prng_impl("rbg"):
+        (result,) = jaxnn.fit_many(NET, X, Y, key=jax.random.PRNGKey(7), epochs=1)
+        assert_same(result, jaxnn.fit(NET, X, Y, key=jax.random.key(7), epochs=1))

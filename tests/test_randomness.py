@@ -20,7 +20,8 @@ def uniform(seed, layer=0, shape=(200, 300)):
 
 @given(SEEDS | st.integers(-(2**63), 2**63 - 1))
 def test_a_seed_stands_for_jaxs_key(seed):
-    expected = jax.random.key_data(jax.random.key(seed))
+    with jax.enable_x64(not -(2**31) <= seed < 2**32):  # or JAX would cut a large seed short
+        expected = jax.random.key_data(jax.random.key(seed))
     np.testing.assert_array_equal(key_numbers(checked_key(seed)), expected)
 
 

@@ -14,7 +14,7 @@ from jaxnn.batches import Batch, as_batch
 from jaxnn.diagnostics.precision import cast, highest_precision
 from jaxnn.forward_pass import training_key, weighted_loss, with_mean_weights
 from jaxnn.network import MLP
-from jaxnn.parameters import Params, with_running
+from jaxnn.parameters import Params, as_params, with_running
 
 _NUMBERS_AT_ONCE = 2**21  # bounds the memory of the nudged networks that run side by side
 MAX_WORK = 10**13  # multiplications: weights x weights x rows
@@ -54,7 +54,8 @@ def finite_differences(
     central = by_name("method", method, {"forward": False, "central": True})
     if not isinstance(step, jax.core.Tracer):
         step = number("step", step)
-    batch = as_batch(net, params, x, y, sample_weight)
+    params = as_params(net, params)
+    batch = as_batch(net, x, y, sample_weight)
     if (work := net.weight_count**2 * len(batch.x)) > MAX_WORK:
         raise ValueError(
             f"Nudging {net.weight_count:,} weights on {len(batch.x):,} rows takes {work:.0e} "

@@ -19,7 +19,7 @@ from jaxnn.diagnostics.worksheet import Explanation, Quantity, Worksheet
 from jaxnn.forward_pass import loss_arguments, training_key, with_mean_weights
 from jaxnn.layers import EPSILON, standardised
 from jaxnn.network import MLP
-from jaxnn.parameters import Params
+from jaxnn.parameters import Params, as_params
 
 MAX_WEIGHTS, MAX_ROWS = 200, 10
 
@@ -57,7 +57,8 @@ def explain(
         >>> print(str(jaxnn.explain(net, params, [[3.0]], [[5.0]], 0.5)).splitlines()[-1].strip())
         new w1[1,1] = w1[1,1] − η·∂L/∂w1[1,1] = 2 − 0.5·3 = 0.5
     """
-    batch, key = as_batch(net, params, x, y, sample_weight), training_key(net, key)
+    params = as_params(net, params)
+    batch, key = as_batch(net, x, y, sample_weight), training_key(net, key)
     check_concrete("explain", (params, batch, key))
     rate = Quantity("η", number("learning_rate", learning_rate, zero=True))
     sheet = Worksheet(positive_integer("digits", digits))

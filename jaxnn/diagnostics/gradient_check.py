@@ -23,7 +23,7 @@ from jaxnn.forward_pass import (
     with_mean_weights,
 )
 from jaxnn.network import MLP
-from jaxnn.parameters import Params, named_leaves
+from jaxnn.parameters import Params, as_params, named_leaves
 
 TOLERANCE = 1e-5
 _STEP = 1e-6  # as a share of an array's largest entry
@@ -101,7 +101,8 @@ def check_gradients(
         >>> report.ok, report.layer
         (False, 1)
     """
-    batch, key = as_batch(net, params, x, y, sample_weight), training_key(net, key)
+    params = as_params(net, params)
+    batch, key = as_batch(net, x, y, sample_weight), training_key(net, key)
     check_concrete("check_gradients", (params, batch, key))
     rng = np.random.default_rng(0)
     with highest_precision():

@@ -13,7 +13,7 @@ from jaxnn.delta_rule import forward_and_back
 from jaxnn.forward_pass import training_key, with_mean_weights
 from jaxnn.layers import Norm, standardised
 from jaxnn.network import MLP
-from jaxnn.parameters import Params, dtype_of
+from jaxnn.parameters import Params, as_params, dtype_of
 
 
 class LayerTrace(NamedTuple):
@@ -56,7 +56,8 @@ def trace(
         >>> print(layer.z, layer.delta, layer.grad_w)
         [[6.]] [[1.]] [[3.]]
     """
-    batch = as_batch(net, params, x, y, sample_weight)
+    params = as_params(net, params)
+    batch = as_batch(net, x, y, sample_weight)
     return _trace(net, params, batch, training_key(net, key))
 
 
@@ -80,7 +81,8 @@ def gradient_norms(
     Returns:
         Shaped (rows,).
     """
-    batch = as_batch(net, params, x, y, None)
+    params = as_params(net, params)
+    batch = as_batch(net, x, y, None)
     if key is not None and any(layer.norm == "batch" for layer in net.plan):
         raise ValueError(
             "In training mode batch normalisation mixes the rows, so no row has a gradient of "

@@ -8,7 +8,7 @@ import numpy as np
 from jaxnn.network import MLP
 from jaxnn.training.chunks import Layout, Schedule
 from jaxnn.training.devices import Devices
-from jaxnn.training.sources import Chunks, Loader, Source, open_source
+from jaxnn.training.sources import Chunks, Loader, Names, Source, open_source
 from jaxnn.training.survey import Survey, merged, take_survey
 
 
@@ -34,12 +34,13 @@ def open_dataset(
     dtype: np.dtype,
     devices: Devices,
     parts: tuple[Any, ...],
+    names: Names,
     *,
     measure_x: bool = False,
     measure_y: bool = False,
 ) -> Dataset:
     """Check and survey `(x, y, sample_weight)` or `(loader,)`, in every process."""
-    source = open_source(net, dtype, devices, *parts)
+    source = open_source(net, dtype, devices, names, *parts)
     survey = take_survey(source, measure_x=measure_x, measure_y=measure_y)
     found = devices.team.share((survey, isinstance(source, Loader), source.streamed))
     surveys, are_loaders, are_streamed = zip(*found, strict=True)

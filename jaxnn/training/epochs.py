@@ -4,8 +4,10 @@ import math
 from collections.abc import Callable
 from contextlib import closing
 
+import jax
 import numpy as np
 
+from jaxnn.delta_rule import backprop
 from jaxnn.training.chunks import Chunk
 from jaxnn.training.pace import Pace
 from jaxnn.training.results import DivergenceError, Progress
@@ -84,7 +86,7 @@ class EpochRunner:
     ) -> np.ndarray:
         """Train on one chunk for each run. Return the losses, shaped (runs, steps)."""
         first, (data, _, sizes, steps) = self.first, chunks[0]
-        shared = first.net, first.data.devices.hardware, first.input_scaling, data, sizes
+        shared = first.step_net, first.data.devices.hardware, first.input_scaling, data, sizes
         seeds = [self._dropout_seed(self.runs[i], epochs.start, number) for i in going]
         losses = np.empty((len(going), len(steps)), sizes.dtype)
         for start, stop in self.pace.spans(steps):
@@ -126,7 +128,17 @@ class EpochRunner:
         advice = "Lower the learning rate"
         if self.first.scaling is None:
             advice += ", scale the data, or leave out optimizer= to use the default recipe"
-        if not math.isfinite(member.first_loss or 0):
-            advice = "That was the first step: rescale the data, or check the starting weights"
+        if not self._start_is_finite(self.runs[index]):
+            advice = (
+                "The loss or its gradient is not finite even at the starting weights, so no "
+                "learning rate will help. Check the scale of the data, and any function of your own"
+            )
         who = "Training" if len(self.runs) == 1 else f"Model {index}"
         return DivergenceError(f"{who} diverged in epoch {member.epoch}: {what}. {advice}.")
+
+    def _start_is_finite(self, run: Run) -> bool:
+        params = run.for_raw_inputs(run.start().params)
+        outcomes = (
+            backprop(run.net, params, x, y) for x, y, _ in run.data.source.checked_batches()
+        )
+        return all(np.isfinite(leaf).all() for each in outcomes for leaf in jax.tree.leaves(each))

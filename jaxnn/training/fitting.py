@@ -6,6 +6,7 @@ from typing import Any
 import optax
 from jax import Array
 from jax.sharding import Mesh
+from jax.typing import DTypeLike
 
 from jaxnn.arguments import flag, one_or_several
 from jaxnn.files import PathLike
@@ -18,6 +19,7 @@ from jaxnn.training.loop import Callback, train, train_all
 from jaxnn.training.results import FitResult
 from jaxnn.training.runs import Run, plan_run
 from jaxnn.training.settings import Settings
+from jaxnn.training.sources import Names
 from jaxnn.training.validation import open_validation
 
 MAX_MODELS = 4096
@@ -34,6 +36,7 @@ def fit(
     weight_decay: float | None = None,
     optimizer: optax.GradientTransformation | None = None,
     params: Params | None = None,
+    dtype: DTypeLike | None = None,
     key: Array | int = 0,
     shuffle: bool = True,
     sample_weight: Any = None,
@@ -63,7 +66,8 @@ def fit(
         learning_rate: The default recipe's peak rate.
         weight_decay: The default recipe's decay. It spares biases and gains.
         optimizer: An optax optimiser to use exactly as given, on the data as it is.
-        params: Where to start, instead of random weights. Training follows their dtype.
+        params: Where to start, instead of random weights.
+        dtype: float32, or float64 in JAX's x64 mode. By default that of `params`, or float32.
         key: A JAX random key or an integer seed, for the first weights, shuffling and dropout.
         shuffle: Whether each epoch takes the rows in a new order. A loader keeps its own order.
         sample_weight: Shaped (rows,). Only the ratios matter, taken over the whole data set.
@@ -103,6 +107,7 @@ def fit(
             key,
             shuffle,
             patience,
+            dtype,
         ).checked(net, validation)
         optional = {"validation": validation, "checkpoint": checkpoint}
         check_agreement(devices.team, net, settings, optional)
@@ -122,6 +127,7 @@ def fit_many(
     batch_size: int | None = None,
     optimizer: optax.GradientTransformation | None = None,
     params: Params | None = None,
+    dtype: DTypeLike | None = None,
     shuffle: bool = True,
     sample_weight: Any = None,
     validation: Any = None,
@@ -144,7 +150,9 @@ def fit_many(
     show = None if progress is None else flag("progress", progress)
     varied = {"key": key, "learning_rate": learning_rate, "weight_decay": weight_decay}
     members = [
-        Settings(epochs, batch_size, rate, decay, optimizer, params, own_key, shuffle, patience)
+        Settings(
+            epochs, batch_size, rate, decay, optimizer, params, own_key, shuffle, patience, dtype
+        )
         for own_key, rate, decay in one_or_several(varied, most=MAX_MODELS)
     ]
     members = [settings.checked(net, validation) for settings in members]
@@ -156,6 +164,9 @@ def _plan(
     net: MLP, members: list[Settings], devices: Devices, data: tuple[Any, ...], validation: Any
 ) -> list[Run]:
     dtype, scales = members[0].dtype, members[0].optimizer is None
-    training = open_dataset(net, dtype, devices, data, measure_x=scales, measure_y=scales)
-    held_out = None if validation is None else open_validation(net, dtype, devices, validation)
+    training = open_dataset(net, dtype, devices, data, Names(), measure_x=scales, measure_y=scales)
+    names = training.source.names
+    held_out = (
+        None if validation is None else open_validation(net, dtype, devices, validation, names)
+    )
     return [plan_run(net, settings, training.view(), held_out) for settings in members]

@@ -1,11 +1,12 @@
 """A run: everything that decides the result of a `fit`, checked and with the defaults filled in."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from jaxnn.descent import check_batch_size
-from jaxnn.network import MLP
+from jaxnn.network import MLP, CentredMLP
 from jaxnn.parameters import Params, init
 from jaxnn.training import recipe as defaults
 from jaxnn.training.chunks import Layout, Schedule
@@ -41,10 +42,15 @@ class Run:
         held_out = self.validation is not None and self.validation.data.source.streamed
         return self.data.source.streamed or held_out
 
+    @cached_property
+    def step_net(self) -> MLP:
+        """The network that the steps run. Its first product may round if the inputs are centred."""
+        return CentredMLP.like(self.net) if self.scaling and self.net.bias else self.net
+
     def start(self) -> Progress:
         params = self.settings.params
         if params is None:
-            params = init(self.net, self.settings.key)
+            params = init(self.net, self.settings.key, dtype=self.settings.dtype)
             params = self.scaling.start(params) if self.scaling else params
         elif self.scaling:
             params = self.scaling.inputs.unfold(params)
@@ -106,8 +112,11 @@ def _choose_recipe(
     if settings.optimizer is not None:
         return GivenOptimizer(settings.optimizer), None
     survey, dtype, decay = data.survey, settings.dtype, settings.weight_decay
-    scaling = measure_scaling(net, survey.x, survey.y, dtype, data.source.columns)
-    rate = settings.learning_rate or defaults.default_learning_rate(net, steps)
-    decay = defaults.default_weight_decay(net, survey.rows) if decay is None else decay
+    names = data.source.names.x
+    scaling, is_slice = measure_scaling(net, survey.x, survey.y, dtype, names, settings.params)
+    # On a slice, tread lightly: nothing would restore what large steps or decay took from the rest.
+    rate = settings.learning_rate or defaults.default_learning_rate(net, steps) / 10**is_slice
+    if decay is None:
+        decay = 0 if is_slice else defaults.default_weight_decay(net, survey.rows)
     rate, decay, length = np.array([rate, decay, steps], dtype)
     return Recipe(rate, decay, length, scaling.output_scale), scaling

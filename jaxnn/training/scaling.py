@@ -13,9 +13,11 @@ from jaxnn import activations
 from jaxnn.arrays import column_label
 from jaxnn.network import MLP
 from jaxnn.parameters import Layer, Params
+from jaxnn.training.outliers import Extent, extent
 from jaxnn.training.survey import Columns
 
 _FARTHEST = 3.0  # no scaled input lies farther from zero, however rare or wild its value
+_NARROW = 3.0
 _ROUNDINGS = 16  # a column must vary by this many rounding steps to count as varying
 
 
@@ -24,6 +26,7 @@ class InputScaling(NamedTuple):
 
     shift: Any
     factor: Any
+    limit: Any = None  # if some rows are wild, how far from zero the others lie once scaled
 
     def fold(self, params: Params) -> Params:
         """Turn parameters that read scaled inputs into ones that read raw inputs."""
@@ -65,16 +68,20 @@ class Scaling(NamedTuple):
 
 
 def measure_scaling(
-    net: MLP, x: Columns, y: Columns, dtype: np.dtype, names: list[Any] | None
-) -> Scaling:
+    net: MLP, x: Columns, y: Columns, dtype: np.dtype, names: list[Any] | None, start: Params | None
+) -> tuple[Scaling, bool]:
+    """Return the scaling, and whether the data is a narrow slice of what `start` has learnt."""
     # Only a bias, or batch normalisation's mean, can absorb a shift.
-    shift = x.mean if net.bias or net.plan[0].norm == "batch" else np.zeros_like(x.mean)
-    varies = _varies("x", x, shift, dtype, names)
-    scale = np.maximum(x.spread(shift), x.reach(shift) / _FARTHEST)
+    found = extent(x, centred=net.bias or net.plan[0].norm == "batch")
+    shift, varies = found.centre, _varies("x", found, x.dtype, dtype, names)
+    scale = np.maximum(found.spread, found.reach / _FARTHEST)
     scale = np.where(varies, scale, np.maximum(abs(shift), 1))
-    inputs = InputScaling(shift.astype(dtype), (1 / scale).astype(dtype))
+    stretch = np.ones(len(scale)) if start is None else _stretch(start, scale, varies)
+    limit = dtype.type(_FARTHEST) if found.wild.any() else None
+    inputs = InputScaling(shift.astype(dtype), (1 / (scale * stretch)).astype(dtype), limit)
     output_shift, output_scale = _output_scaling(net, y, dtype)
-    return Scaling(inputs, varies, output_shift.astype(dtype), output_scale.astype(dtype))
+    scaling = Scaling(inputs, varies, output_shift.astype(dtype), output_scale.astype(dtype))
+    return scaling, bool((stretch > 1).any())
 
 
 def _output_scaling(net: MLP, y: Columns, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
@@ -87,28 +94,42 @@ def _output_scaling(net: MLP, y: Columns, dtype: np.dtype) -> tuple[np.ndarray, 
     )
     if bounded or not known_units or output not in activations.OUTPUT.values():
         return zero, one
+    # A squared error has to reach wild targets. The other losses are chosen to pass them by.
+    robust = objective.name not in ("mse", "half_sse", "poisson")
+    found = extent(y, centred=net.bias or output is activations.exp, robust=robust)
+    shift, spread = found.centre, found.spread
     if output is activations.exp:
-        return np.log(np.where(y.mean > 0, y.mean, 1)), one
-    shift = y.mean if net.bias else zero
-    spread, varies = y.spread(shift), _varies("y", y, shift, dtype, None)
+        return np.log(np.where(shift > 0, shift, 1)), one
+    varies = _varies("y", found, y.dtype, dtype, None)
+    _check_scale(spread[varies], dtype, squared=not robust)
     if output is activations.linear:
-        return shift, np.where(varies, spread, np.where(shift == 0, 1, abs(shift)) * 1e-3)
+        return shift, np.where(varies, spread, np.where(abs(shift) < 1e-12, 1, abs(shift)) * 1e-3)
     # The rest are close to linear right of zero, and bend within about 1 of it.
     return np.maximum(shift, 0), np.maximum(spread, 1)
 
 
+def _check_scale(spreads: np.ndarray, dtype: np.dtype, squared: bool) -> None:
+    """The loss, summed over many rows, and its reciprocal must both fit into `dtype`."""
+    most = (float(np.finfo(dtype).max) / 1e6) ** (0.5 if squared else 1)
+    if len(beyond := spreads[(spreads > most) | (spreads < 1 / most)]):
+        raise ValueError(
+            f"y varies by about {beyond[0]:.3g}, and {dtype} cannot hold the loss at that scale. "
+            "Give y in other units, or use MLPRegressor, which scales it for you."
+        )
+
+
 def _varies(
-    name: str, columns: Columns, shift: np.ndarray, dtype: np.dtype, names: list[Any] | None
+    name: str, found: Extent, given: np.dtype, dtype: np.dtype, names: list[Any] | None
 ) -> np.ndarray:
-    """Whether each column strays from `shift` by more than rounding."""
-    reach = columns.reach(shift)
+    """Whether each column strays from its centre by more than rounding."""
+    shift, reach = found.centre, found.reach
 
     def varies_in(precision: np.dtype) -> np.ndarray:
         info = np.finfo(precision)
         return reach > np.maximum(_ROUNDINGS * float(info.eps) * abs(shift), float(info.tiny))
 
     varies = varies_in(dtype)
-    given = columns.dtype if columns.dtype == np.float32 else np.dtype(np.float64)
+    given = given if given == np.float32 else np.dtype(np.float64)
     if (lost := varies_in(given) & ~varies & (abs(shift) > 0)).any():
         column = int(lost.argmax())
         raise ValueError(
@@ -137,3 +158,19 @@ def _with_first(params: Params, first: Layer) -> Params:
     dtype = params.layers[0].w.dtype
     first = jax.device_put(jax.tree.map(lambda leaf: leaf.astype(dtype), first))
     return Params((first, *params.layers[1:]))
+
+
+def _stretch(start: Params, scale: np.ndarray, varies: np.ndarray) -> np.ndarray:
+    """For each column, a factor on its scale that keeps a warm start's weights from being wrecked.
+
+    Trained weights are about 1 / sqrt(inputs) once scaled. Much smaller ones were learnt on a
+    wider range than this data has, and steps sized for the narrow range would swamp them.
+    """
+    if (b := start.layers[-1].b) is not None and not np.any(b):  # untrained
+        return np.ones(len(scale))
+    w = np.asarray(start.layers[0].w)
+    size = scale * np.sqrt(len(w) * (w * w).mean(1, dtype=np.float64))
+    narrowness = np.divide(1, size, np.ones(len(size)), where=size > 0)
+    narrowness[~varies & (size > 0)] = 2 * _NARROW  # constant now, but it was not always
+    # A very narrow slice says next to nothing about its column, so those weights all but rest.
+    return np.where(narrowness > _NARROW, narrowness * np.clip(narrowness / 20, 1, 30), 1)

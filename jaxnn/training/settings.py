@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import optax
 
-from jaxnn.arguments import flag, number, positive_integer
+from jaxnn.arguments import flag, float_dtype, number, positive_integer
 from jaxnn.descent import check_optimizer
 from jaxnn.network import MLP
 from jaxnn.parameters import Params, check_network, check_params, dtype_of, named_leaves
@@ -23,10 +24,7 @@ class Settings:
     key: Any = 0
     shuffle: bool = True
     patience: int | None = None
-
-    @property
-    def dtype(self) -> np.dtype:
-        return np.dtype(np.float32) if self.params is None else dtype_of(self.params)
+    dtype: Any = np.float32
 
     @property
     def key_numbers(self) -> tuple[int, ...]:
@@ -35,16 +33,22 @@ class Settings:
     def checked(self, net: MLP, validation: Any) -> "Settings":
         """The same as plain numbers and a JAX key, or an error that names the bad one."""
         check_network(net)
+        params = None if self.params is None else _checked_start(net, self.params, self.dtype)
+        if self.dtype is not None:
+            dtype = float_dtype(self.dtype)
+        else:
+            dtype = np.dtype(np.float32) if params is None else dtype_of(params)
         tidy = Settings(
             _if_given(positive_integer, "epochs", self.epochs),
             _if_given(positive_integer, "batch_size", self.batch_size),
             _if_given(number, "learning_rate", self.learning_rate),
             _if_given(number, "weight_decay", self.weight_decay, zero=True),
             self.optimizer,
-            self.params,
+            params,
             checked_key(self.key),
             flag("shuffle", self.shuffle),
             _if_given(positive_integer, "patience", self.patience),
+            dtype,
         )
         if self.patience and validation is None:
             raise ValueError("patience watches the validation loss, so it needs validation=(x, y).")
@@ -55,8 +59,6 @@ class Settings:
                     "learning_rate and weight_decay set the default recipe, and an optimizer is "
                     "used exactly as given. Give one or the other."
                 )
-        if self.params is not None:
-            _check_start(net, self.params)
         return tidy
 
 
@@ -64,8 +66,9 @@ def _if_given(check: Any, name: str, value: Any, **options: Any) -> Any:
     return None if value is None else check(name, value, **options)
 
 
-def _check_start(net: MLP, params: Params) -> None:
+def _checked_start(net: MLP, params: Params, dtype: Any) -> Params:
     check_params(net, params)
     for name, leaf in named_leaves(params).items():
         if not np.isfinite(np.asarray(leaf)).all():
             raise ValueError(f"params has NaN or infinity in {name}. Start from finite weights.")
+    return params if dtype is None else optax.tree.cast(params, float_dtype(dtype))

@@ -8,12 +8,12 @@ import itertools
 import mmap
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxnn.arrays import column_names
+from jaxnn.arrays import column_names, in_order
 from jaxnn.batches import Batch
 from jaxnn.network import MLP
 from jaxnn.training.buffers import capacity
@@ -29,13 +29,20 @@ ROWS_A_DEAL = 2**17  # short epochs are shuffled several at a time, to share one
 Chunks = Generator[Chunk, None, None]
 
 
+class Names(NamedTuple):
+    """The columns of the first frames, which later frames are put in the order of."""
+
+    x: list[Any] | None = None
+    y: list[Any] | None = None
+
+
 class Table:
     """Arrays that go to the device once, whole, unless they are `streamed` a chunk at a time."""
 
     def __init__(
-        self, net: MLP, dtype: np.dtype, batch: Batch, columns: list[Any] | None, streamed: bool
+        self, net: MLP, dtype: np.dtype, batch: Batch, names: Names | None, streamed: bool
     ) -> None:
-        self.net, self.dtype, self.batch, self.columns = net, dtype, batch, columns
+        self.net, self.dtype, self.batch, self.names = net, dtype, batch, names or Names()
         self.streamed = streamed
         self._part: np.ndarray | None = None
         self._on_device: list[Batch] = []  # filled on first use, and shared with the views
@@ -64,7 +71,7 @@ class Table:
         """One pass over all the rows, in order, raising an error at the first bad value."""
         for block in self._blocks(len(self)):
             batch = self._rows(self._numbers(block))
-            check_values(self.net, batch, self.dtype, self.columns, block.start)
+            check_values(self.net, batch, self.dtype, self.names.x, block.start)
             yield batch
 
     def epochs_a_deal(self, layout: Layout) -> int:
@@ -125,10 +132,10 @@ class Table:
 class Loader:
     """Any re-iterable source of `(x, y)` or `(x, y, sample_weight)`. Each batch is one step."""
 
-    columns, streamed = None, True
+    streamed = True
 
-    def __init__(self, net: MLP, dtype: np.dtype, batches: Iterable[Any]) -> None:
-        self.net, self.dtype, self.batches = net, dtype, batches
+    def __init__(self, net: MLP, dtype: np.dtype, batches: Iterable[Any], names: Names) -> None:
+        self.net, self.dtype, self.batches, self.names = net, dtype, batches, names
         self._width = 0  # the largest batch so far
 
     def view(self) -> "Loader":
@@ -143,8 +150,8 @@ class Loader:
                         "Each batch must be a tuple (x, y) or (x, y, sample_weight), "
                         f"not this {type(item).__name__}."
                     )
-                batch = as_host_batch(self.net, *item)
-                check_values(self.net, batch, self.dtype, column_names(item[0]))
+                batch, self.names = _read_frames(self.net, self.names, *item)
+                check_values(self.net, batch, self.dtype, self.names.x)
             except ValueError as error:
                 raise ValueError(f"In batch {number} of the loader: {error}") from None
             self._width = max(self._width, len(batch.x))
@@ -177,15 +184,21 @@ Source = Table | Loader
 
 
 def open_source(
-    net: MLP, dtype: np.dtype, devices: Devices, x: Any, y: Any = None, weight: Any = None
+    net: MLP,
+    dtype: np.dtype,
+    devices: Devices,
+    names: Names,
+    x: Any,
+    y: Any = None,
+    weight: Any = None,
 ) -> Source:
     """Check the shapes of the data, and choose how to read it."""
     if y is not None:
-        batch = as_host_batch(net, x, y, weight)
+        batch, names = _read_frames(net, names, x, y, weight)
         arrays = jax.tree.leaves(batch)
         on_disk = sum(array.size for array in arrays if _is_mapped(array)) * dtype.itemsize
         fits = devices.can_hold(sum(array.size for array in arrays) * dtype.itemsize)
-        return Table(net, dtype, batch, column_names(x), on_disk > RESIDENT_BYTES or not fits)
+        return Table(net, dtype, batch, names, on_disk > RESIDENT_BYTES or not fits)
     if isinstance(x, Iterator):
         raise ValueError(
             "x is a one-shot iterator, which would be empty after one epoch. Give a list of "
@@ -197,7 +210,13 @@ def open_source(
         raise ValueError("y is missing. Give x and y, or one loader of (x, y) batches.")
     if weight is not None:
         raise ValueError("With a loader, put the weights in its batches: (x, y, sample_weight).")
-    return Loader(net, dtype, x)
+    return Loader(net, dtype, x, names)
+
+
+def _read_frames(net: MLP, names: Names, x: Any, y: Any, weight: Any = None) -> tuple[Batch, Names]:
+    x, y = in_order("x", x, names.x), in_order("y", y, names.y)
+    names = Names(names.x or column_names(x), names.y or column_names(y))
+    return as_host_batch(net, x, y, weight), names
 
 
 def _order(rows: int, rng: np.random.Generator | None) -> np.ndarray:

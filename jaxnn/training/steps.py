@@ -14,6 +14,7 @@ from jaxnn.parameters import Params
 from jaxnn.training.chunks import PADDING
 from jaxnn.training.compiling import jit_for_hardware
 from jaxnn.training.devices import Hardware
+from jaxnn.training.outliers import tamed
 from jaxnn.training.recipe import AnyRecipe
 from jaxnn.training.scaling import InputScaling
 
@@ -56,6 +57,8 @@ def train_steps(
     def read(k: Array) -> Batch:
         k = jnp.minimum(k, stop - 1)
         batch = read_step(hardware, data, order, k, scaling)
+        if scaling is not None and scaling.limit is not None:
+            batch = tamed(net, batch, scaling.limit)
         return batch._replace(weight=batch.weight / _take(sizes, k))
 
     def gather_and_step(i: Array, carry: tuple[Any, Array]) -> tuple[Any, Array]:

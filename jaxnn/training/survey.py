@@ -9,18 +9,37 @@ from jaxnn.training.chunks import Layout
 from jaxnn.training.sources import Source
 from jaxnn.training.team import Team
 
+_SAMPLE_ROWS, _SAMPLE_NUMBERS = 1024, 2**18  # at least one of the two, and at most twice as many
+
 
 class Columns:
     """Each column's weighted mean, variance and range, gathered a block at a time in float64."""
 
     def __init__(self) -> None:
         self.weight = 0.0
+        self._picked: list[np.ndarray] = []
+        self._rate, self._rng = 1.0, np.random.default_rng(0)
+
+    @property
+    def sample(self) -> np.ndarray:
+        """Some of the rows, each as likely as any other."""
+        return np.concatenate(self._picked)
+
+    def _pick(self, block: np.ndarray) -> None:
+        def thinned(rows: np.ndarray, rate: float) -> np.ndarray:
+            return rows[self._rng.choice(len(rows), self._rng.binomial(len(rows), rate), False)]
+
+        self._picked.append(thinned(block, self._rate))
+        most = 2 * max(64, min(_SAMPLE_ROWS, _SAMPLE_NUMBERS // block.shape[1]))
+        while sum(map(len, self._picked)) > most:
+            self._picked, self._rate = [thinned(self.sample, 0.5)], self._rate / 2
 
     def add(self, block: np.ndarray, weight: np.ndarray | None) -> None:
         if weight is not None:
             block, weight = block[weight > 0], weight[weight > 0].astype(np.float64)
         if len(block) == 0:
             return
+        self._pick(block)
         if block.shape[1] < 64:  # NumPy reduces slowly across short rows
             block = np.asfortranarray(block)
         if not self.weight:
@@ -41,6 +60,7 @@ class Columns:
         if not (self.weight and other.weight):
             vars(self).update(vars(other) if other.weight else {})
             return
+        self._picked = self._picked + other._picked
         gap = other._origin - self._origin
         self._squares += other._squares + 2 * gap * other._sum + other.weight * gap**2
         self._sum += other._sum + other.weight * gap
@@ -54,14 +74,6 @@ class Columns:
     @property
     def variance(self) -> np.ndarray:
         return np.maximum(self._squares / self.weight - (self._sum / self.weight) ** 2, 0)
-
-    def spread(self, centre: np.ndarray) -> np.ndarray:
-        """The root mean square distance from `centre`."""
-        return np.sqrt(self.variance + (self.mean - centre) ** 2)
-
-    def reach(self, centre: np.ndarray) -> np.ndarray:
-        """The greatest distance from `centre`."""
-        return np.maximum(self.high - centre, centre - self.low)
 
 
 @dataclass

@@ -17,7 +17,7 @@ from jaxnn.training.datasets import Dataset, open_dataset
 from jaxnn.training.devices import Devices, Hardware
 from jaxnn.training.prediction import inference_rows
 from jaxnn.training.scaling import InputScaling
-from jaxnn.training.sources import Loader
+from jaxnn.training.sources import Loader, Names
 from jaxnn.training.stacks import Stack
 from jaxnn.training.steps import read_step
 
@@ -40,10 +40,12 @@ class Validation:
         return dict(zip(self.names, (float(loss), float(by_output.mean())), strict=True))
 
 
-def open_validation(net: MLP, dtype: np.dtype, devices: Devices, data: Any) -> Validation:
+def open_validation(
+    net: MLP, dtype: np.dtype, devices: Devices, data: Any, names: Names
+) -> Validation:
     try:
         parts, measure_y = _parts(data), not _classifies(net)
-        return Validation(net, open_dataset(net, dtype, devices, parts, measure_y=measure_y))
+        return Validation(net, open_dataset(net, dtype, devices, parts, names, measure_y=measure_y))
     except ValueError as error:
         if devices.team.stopped:  # another process's error, which says this already
             raise
