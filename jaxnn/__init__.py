@@ -12,9 +12,10 @@ from jaxnn.diagnostics.explanation import Explanation, explain
 from jaxnn.diagnostics.gradient_check import GradientReport, check_gradients
 from jaxnn.diagnostics.tracing import LayerTrace, gradient_norms, trace
 from jaxnn.forward_pass import forward, loss
+from jaxnn.layers import Layer
 from jaxnn.losses import Loss
 from jaxnn.network import MLP
-from jaxnn.parameters import Layer, Params, decay_mask, from_weights, init
+from jaxnn.parameters import Params, decay_mask, from_weights, init
 from jaxnn.storage import load, save
 from jaxnn.training.fitting import fit, fit_many
 from jaxnn.training.prediction import predict

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxnn.arguments import by_name
+from jaxnn.checks.arguments import by_name
 
 
 @dataclass(frozen=True)

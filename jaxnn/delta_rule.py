@@ -6,21 +6,20 @@ import jax
 from jax import Array
 from jaxtyping import Float
 
-from jaxnn.batches import Batch, as_batch
+from jaxnn.checks.batches import Batch, as_batch
 from jaxnn.forward_pass import (
-    Activity,
     loss_arguments,
     run_layers,
     total_loss,
     training_key,
     with_mean_weights,
 )
-from jaxnn.layers import dropout_backward, norm_backward, product
+from jaxnn.layers import Layer, LayerCache, LayerGradients
 from jaxnn.network import MLP
-from jaxnn.parameters import Layer, Params, as_params
+from jaxnn.parameters import Params, as_params
 
 
-def output_delta(net: MLP, last: Activity, y: Array) -> Float[Array, "rows outputs"]:
+def output_delta(net: MLP, last: LayerCache, y: Array) -> Float[Array, "rows outputs"]:
     """The derivative of each row's loss by the last layer's `z`."""
     slope = net.objective.derivative(*loss_arguments(net, last, y))
     if slope.shape != last.z.shape:
@@ -33,59 +32,41 @@ def output_delta(net: MLP, last: Activity, y: Array) -> Float[Array, "rows outpu
     return net.plan[-1].activation.backward(last.z, slope)
 
 
-class Blame(NamedTuple):
-    """What one layer computed on the way back: the derivatives of the loss."""
-
-    grad_a: Float[Array, "rows outputs"] | None  # None in the last layer
-    grad_u: Float[Array, "rows outputs"]  # the same as delta, unless the layer is normalised
-    delta: Float[Array, "rows outputs"]
-    grads: Layer
-
-
-def backward(net: MLP, params: Params, activities: list[Activity], delta: Array) -> list[Blame]:
+def backward(
+    net: MLP, params: Params, caches: list[LayerCache], delta: Array
+) -> list[LayerGradients]:
     """Carry the output delta back through the layers."""
-    blames: list[Blame] = []
-    grad_a = None
-    for i in reversed(range(len(params.layers))):
-        plan, layer, seen = net.plan[i], params.layers[i], activities[i]
-
-        # A hidden layer's delta: what came back from downstream, times the activation's slope.
-        if grad_a is not None:
-            delta = plan.activation.backward(seen.u, dropout_backward(grad_a, seen.mask))
-        grad_u, grad_norm = delta, None
-        if layer.norm and seen.moments:
-            delta, grad_norm = norm_backward(layer.norm, seen.z, seen.moments, grad_u)
-
-        # A weight's gradient: the activation at its start times the delta at its end.
-        grad_w = product(seen.a_prev.T, delta, plan.precision)
-        grad_b = None if layer.b is None else delta.sum(0)
-        blames.insert(0, Blame(grad_a, grad_u, delta, Layer(grad_w, grad_b, grad_norm)))
-
-        # dL/da for the layer upstream: the deltas, sent back along the same weights.
-        # (For the first layer nothing reads it, and jax.jit leaves it out.)
-        sent_back = product(delta, layer.w.T, plan.precision)
-        grad_a = sent_back + grad_a if plan.residual and grad_a is not None else sent_back
-    return blames
+    layer_grads: list[LayerGradients] = []
+    carried = delta
+    for plan, layer, cache in reversed(list(zip(net.plan, params.layers, caches, strict=True))):
+        grad, parts = LayerGradients(a=carried), plan.parts
+        if not layer_grads:  # the output delta has been through the last activation already
+            grad, parts = LayerGradients(), parts[:-1]
+        for part in reversed(parts):
+            carried = part.backward(layer, cache, grad, carried)
+        carried = grad.a_prev = grad.a_prev + carried  # jax.jit leaves it out if nothing reads it
+        layer_grads.insert(0, grad)
+    return layer_grads
 
 
 class Pass(NamedTuple):
     """The outcome of going forward and back once."""
 
     value: Float[Array, ""]
-    activities: list[Activity]
-    blames: list[Blame]
+    caches: list[LayerCache]
+    layer_grads: list[LayerGradients]
 
     @property
     def grads(self) -> Params:
-        return Params(tuple(blame.grads for blame in self.blames))
+        return Params(tuple(Layer(grad.w, grad.b, grad.norm) for grad in self.layer_grads))
 
 
 def forward_and_back(net: MLP, params: Params, batch: Batch, key: Array | None) -> Pass:
     """Differentiate the sum of the rows' losses, each times its weight."""
-    activities = run_layers(net, params, batch.x, key, batch.weight)
-    value = total_loss(net, activities[-1], batch.y, batch.weight)
-    delta = batch.weight[:, None] * output_delta(net, activities[-1], batch.y)
-    return Pass(value, activities, backward(net, params, activities, delta))
+    caches = run_layers(net, params, batch.x, key, batch.weight)
+    value = total_loss(net, caches[-1], batch.y, batch.weight)
+    delta = batch.weight[:, None] * output_delta(net, caches[-1], batch.y)
+    return Pass(value, caches, backward(net, params, caches, delta))
 
 
 def backprop(

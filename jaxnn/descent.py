@@ -9,11 +9,11 @@ import optax
 from jax import Array
 from jaxtyping import Float
 
-from jaxnn.batches import Batch, as_batch
+from jaxnn.checks.batches import Batch, as_batch
 from jaxnn.delta_rule import forward_and_back
 from jaxnn.forward_pass import training_key, weighted_loss, with_mean_weights
-from jaxnn.layers import pool
 from jaxnn.network import MLP
+from jaxnn.normalisation import update_running
 from jaxnn.parameters import Params, as_params, with_running
 
 
@@ -90,10 +90,10 @@ def descend(
     )
     # Written after the step, so that nothing the optimiser does to them (decay, say) survives.
     running = [
-        pool(layer.norm.running, seen.moments, batch.weight)
-        if layer.norm and layer.norm.running and seen.moments
+        update_running(layer.norm.running, cache.moments, batch.weight)
+        if layer.norm and layer.norm.running
         else None
-        for layer, seen in zip(params.layers, outcome.activities, strict=True)
+        for layer, cache in zip(params.layers, outcome.caches, strict=True)
     ]
     return with_running(optax.apply_updates(params, updates), running), opt_state, value
 

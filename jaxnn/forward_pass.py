@@ -1,34 +1,24 @@
 """The forward pass and the loss. Both are plain JAX, so `jax.grad` can check the delta rule."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from jaxnn.batches import Batch, as_batch, as_inputs
-from jaxnn.layers import Moments, dropout_forward, dropout_mask, norm_forward, product, shares
+from jaxnn.checks.batches import Batch, as_batch, as_inputs
+from jaxnn.checks.targets import encode_targets
+from jaxnn.layers import LayerCache
 from jaxnn.network import MLP
+from jaxnn.normalisation import shares
 from jaxnn.parameters import Params, as_params, check_params, dtype_of
 from jaxnn.randomness import checked_key
-from jaxnn.targets import encode_targets
-
-
-class Activity(NamedTuple):
-    """What one layer computed on the way forward. The backward pass reads it."""
-
-    a_prev: Float[Array, "rows inputs"]
-    z: Float[Array, "rows outputs"]
-    u: Float[Array, "rows outputs"]  # what the activation received: z, unless it is normalised
-    a: Float[Array, "rows outputs"]
-    moments: Moments | None
-    mask: Float[Array, "rows outputs"] | None
 
 
 def run_layers(
     net: MLP, params: Params, x: Array, key: Array | None = None, weight: Array | None = None
-) -> list[Activity]:
+) -> list[LayerCache]:
     """Pass the rows of `x` through every layer: in training mode with a key, else inference."""
     check_params(net, params)
     a = x.astype(dtype_of(params))
@@ -37,32 +27,24 @@ def run_layers(
     elif weight is None:
         weight = jnp.ones(len(x), a.dtype)
 
-    activities = []
-    for i, (plan, layer) in enumerate(zip(net.plan, params.layers, strict=True)):
-        a_prev, moments, mask = a, None, None
-        z = product(a_prev, layer.w, plan.precision)
-        if layer.b is not None:
-            z = z + layer.b[None]
-        u = z
-        if layer.norm is not None:
-            u, moments = norm_forward(layer.norm, z, weight)
-        if plan.dropout and key is not None:
-            mask = dropout_mask(key, i, u, plan.dropout)
-        a = dropout_forward(plan.activation.function(u), mask)
-        if plan.residual:
-            a = a + a_prev
-        activities.append(Activity(a_prev, z, u, a, moments, mask))
-    return activities
+    caches = []
+    for plan, layer in zip(net.plan, params.layers, strict=True):
+        cache = LayerCache(a, key, weight)
+        for part in plan.parts:  # in a plain layer, Dense and then Activate
+            a = part.forward(layer, cache, a)
+        cache.a = a
+        caches.append(cache)
+    return caches
 
 
-def loss_arguments(net: MLP, last: Activity, y: Array) -> tuple[Any, ...]:
+def loss_arguments(net: MLP, last: LayerCache, y: Array) -> tuple[Any, ...]:
     """What the loss and its derivative receive: outputs (or logits), targets and constants."""
     objective = net.objective
     targets = encode_targets(y, objective.targets, last.z, net.label_smoothing)
     return (last.z if objective.from_logits else last.a, targets, *objective.args)
 
 
-def total_loss(net: MLP, last: Activity, y: Array, weight: Array) -> Float[Array, ""]:
+def total_loss(net: MLP, last: LayerCache, y: Array, weight: Array) -> Float[Array, ""]:
     """Each row's loss times its weight, summed."""
     row_losses = net.objective.function(*loss_arguments(net, last, y))
     if row_losses.shape != weight.shape:

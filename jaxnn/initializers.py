@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.nn.initializers import Initializer
 
-from jaxnn.arguments import by_name
+from jaxnn.checks.arguments import by_name
 from jaxnn.randomness import key_numbers, random_bits, typed_key
 
 VARIANCES: dict[str, Callable[[int, int], float]] = {

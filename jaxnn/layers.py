@@ -1,20 +1,179 @@
-"""The parts of a layer: the matrix product, and normalisation and dropout, forward and back."""
+"""The parts of a layer, each with its forward rule beside its backward rule.
 
-from typing import NamedTuple
+`forward` turns the part's input into its output, and notes in the cache what the way back will
+need. `backward` turns the loss's derivative by that output into its derivative by that input.
+"""
 
-import jax
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
+from jax.typing import DTypeLike
 from jaxtyping import Float
 
+from jaxnn.activations import Activation
+from jaxnn.normalisation import Norm, Running, norm_backward, norm_forward
 from jaxnn.randomness import random_bits
 
-EPSILON = 1e-5  # added to a variance, so that a constant unit does not divide by zero
-MEMORY = 0.9  # what a batch counts for in the running statistics, one step later
+
+class Layer(NamedTuple):
+    """One layer's parameters, or their gradients: `z = a_prev @ w + b`.
+
+    Attributes:
+        w: Shaped (inputs, outputs).
+        b: Shaped (outputs,). `None` with `bias=False`, and before batch normalisation.
+        norm: The normalisation's parameters, if the layer has one.
+    """
+
+    w: Float[Array, "inputs outputs"]
+    b: Float[Array, " outputs"] | None = None
+    norm: Norm | None = None
 
 
-def product(a: Array, b: Array, precision: str) -> Array:
+class LayerPlan(NamedTuple):
+    """What one layer does, with the network's settings resolved."""
+
+    number: int
+    inputs: int
+    outputs: int
+    activation: Activation
+    bias: bool
+    precision: str
+    norm: str | None = None
+    dropout: float = 0.0
+    residual: bool = False
+
+    @property
+    def parts(self) -> list["Part"]:
+        """The layer's parts, in order. Both passes, `explain` and ONNX follow this list."""
+        parts = [
+            Dense(self.precision),
+            Normalise() if self.norm else None,
+            Activate(self.activation),
+            Dropout(self.dropout, self.number) if self.dropout else None,
+            Residual() if self.residual else None,
+        ]
+        return [part for part in parts if part is not None]
+
+    def blank(self, dtype: DTypeLike, shift: bool) -> Layer:
+        """The parameters at their starting values, with zeros (taking no memory) for `w`."""
+
+        def full(value: float, *shape: int) -> Any:
+            return np.broadcast_to(np.array(value, dtype), shape)
+
+        zeros, ones = full(0, self.outputs), full(1, self.outputs)
+        running = Running(zeros, ones, full(0)) if self.norm == "batch" else None
+        norm = Norm(ones, zeros if shift else None, running) if self.norm else None
+        return Layer(full(0, self.inputs, self.outputs), zeros if self.bias else None, norm)
+
+
+@dataclass
+class LayerCache:
+    """What one layer was given on the way forward, and what its parts computed."""
+
+    a_prev: Float[Array, "rows inputs"]
+    key: Array | None  # None at inference
+    row_weight: Float[Array, " rows"] | None
+    z: Any = None
+    moments: Any = None  # the normalisation's mean and variance
+    u: Any = None  # what the activation received: z, unless it is normalised
+    h: Any = None  # what it gave
+    mask: Any = None  # dropout's
+    a: Any = None  # the layer's output: h, after any dropout and residual sum
+
+
+@dataclass
+class LayerGradients:
+    """What one layer computed on the way back: the loss's derivative by each of these."""
+
+    a: Any = None
+    h: Any = None
+    u: Any = None
+    delta: Any = None  # by z
+    w: Any = None
+    b: Any = None
+    norm: Any = None
+    a_prev: Any = 0  # a sum over the paths that lead from a_prev to the loss
+
+
+@dataclass(frozen=True)
+class Dense:
+    precision: str
+
+    def forward(self, layer: Layer, cache: LayerCache, a_prev: Array) -> Array:
+        z = matmul(a_prev, layer.w, self.precision)
+        cache.z = z if layer.b is None else z + layer.b[None]
+        return cache.z
+
+    def backward(
+        self, layer: Layer, cache: LayerCache, grad: LayerGradients, delta: Array
+    ) -> Array:
+        grad.delta = delta
+        # A weight's gradient: the activation at its start times the delta at its end.
+        grad.w = matmul(cache.a_prev.T, delta, self.precision)
+        grad.b = None if layer.b is None else delta.sum(0)
+        # For the layer upstream: the deltas, sent back along the same weights.
+        return matmul(delta, layer.w.T, self.precision)
+
+
+class Normalise:
+    def forward(self, layer: Any, cache: LayerCache, z: Array) -> Array:
+        u, cache.moments = norm_forward(layer.norm, z, cache.row_weight)
+        return u
+
+    def backward(self, layer: Any, cache: LayerCache, grad: LayerGradients, grad_u: Array) -> Array:
+        delta, grad.norm = norm_backward(layer.norm, cache.z, cache.moments, grad_u)
+        return delta
+
+
+@dataclass(frozen=True)
+class Activate:
+    activation: Activation
+
+    def forward(self, _: Layer, cache: LayerCache, u: Array) -> Array:
+        cache.u, cache.h = u, self.activation.function(u)
+        return cache.h
+
+    def backward(self, _: Layer, cache: LayerCache, grad: LayerGradients, grad_h: Array) -> Array:
+        # What came back from downstream, times the activation's slope.
+        grad.h, grad.u = grad_h, self.activation.backward(cache.u, grad_h)
+        return grad.u
+
+
+@dataclass(frozen=True)
+class Dropout:
+    rate: float
+    layer_number: int
+
+    def forward(self, _: Layer, cache: LayerCache, h: Array) -> Array:
+        if cache.key is None:
+            return h
+        # Other numbers than the first weights that this key would give.
+        bits = random_bits(cache.key, 2**31 + self.layer_number, h.shape)
+        kept = bits >= np.uint32(self.rate * 2**32)
+        cache.mask = kept.astype(h.dtype) / (1 - self.rate)  # so that the mean stays put
+        return h * cache.mask
+
+    def backward(self, _: Layer, cache: LayerCache, grad: LayerGradients, grad_a: Array) -> Array:
+        # The mask is a constant factor, so it is its own derivative.
+        return grad_a if cache.mask is None else grad_a * cache.mask
+
+
+class Residual:
+    def forward(self, _: Layer, cache: LayerCache, h: Array) -> Array:
+        return h + cache.a_prev
+
+    def backward(self, _: Layer, cache: LayerCache, grad: LayerGradients, grad_a: Array) -> Array:
+        grad.a_prev += grad_a  # a sum hands its derivative to both its terms
+        return grad_a
+
+
+Part = Dense | Normalise | Activate | Dropout | Residual
+
+
+def matmul(a: Array, b: Array, precision: str) -> Array:
     """`a @ b`, at a layer's precision."""
     if precision == "bfloat16" and a.dtype == jnp.float32:  # float64 is never rounded
         return jnp.matmul(
@@ -24,111 +183,3 @@ def product(a: Array, b: Array, precision: str) -> Array:
             preferred_element_type=jnp.float32,
         )
     return jnp.matmul(a, b, precision="highest" if precision == "highest" else None)
-
-
-class Running(NamedTuple):
-    """Batch normalisation's statistics of `z` over recent batches. Inference uses these.
-
-    Attributes:
-        mean: Shaped (units,).
-        variance: Shaped (units,).
-        rows: How many rows they stand for, older rows counting less.
-    """
-
-    mean: Float[Array, " units"]
-    variance: Float[Array, " units"]
-    rows: Float[Array, ""]
-
-
-class Norm(NamedTuple):
-    """A normalisation's parameters: `u = gain * (z - mean) / spread + shift`.
-
-    Attributes:
-        gain: Shaped (units,).
-        shift: Shaped (units,), or `None` without biases.
-        running: `None` for layer normalisation. It is measured, not learnt: its gradient is zero.
-    """
-
-    gain: Float[Array, " units"]
-    shift: Float[Array, " units"] | None
-    running: Running | None
-
-
-class Moments(NamedTuple):
-    """What a normalisation subtracted and divided by, and each row's share in them, if any."""
-
-    mean: Array
-    variance: Array
-    share: Float[Array, "rows 1"] | None = None
-
-
-def norm_forward(norm: Norm, z: Array, weight: Array | None) -> tuple[Array, Moments]:
-    """Normalise `z`. `weight` has each row's weight in training, and is `None` at inference."""
-    if norm.running is None:  # layer normalisation: across the units of each row
-        moments = Moments(z.mean(1, keepdims=True), z.var(1, keepdims=True))
-    elif weight is None:
-        running = lax.stop_gradient(norm.running)
-        moments = Moments(running.mean[None], running.variance[None])
-    else:  # batch normalisation: down the rows of each unit
-        share = shares(weight)[:, None]
-        mean = (share * z).sum(0, keepdims=True)
-        moments = Moments(mean, (share * (z - mean) ** 2).sum(0, keepdims=True), share)
-    u = norm.gain[None] * standardised(z, moments)
-    return (u if norm.shift is None else u + norm.shift[None]), moments
-
-
-def norm_backward(norm: Norm, z: Array, moments: Moments, grad_u: Array) -> tuple[Array, Norm]:
-    """Turn dL/du into dL/dz, and return the gradients of the gain and the shift too."""
-    z_hat = standardised(z, moments)
-    grad_gain, grad_shift = (grad_u * z_hat).sum(0), grad_u.sum(0)
-    g = grad_u * norm.gain[None]  # dL/dz_hat
-    # z also moves the mean and the variance. Those two paths are the two terms subtracted.
-    if norm.running is None:
-        g = g - g.mean(1, keepdims=True) - z_hat * (g * z_hat).mean(1, keepdims=True)
-    elif moments.share is not None:
-        g = g - moments.share * norm.gain[None] * (grad_shift[None] + z_hat * grad_gain[None])
-    grads = Norm(
-        grad_gain,
-        None if norm.shift is None else grad_shift,
-        jax.tree.map(jnp.zeros_like, norm.running),
-    )
-    return g * lax.rsqrt(moments.variance + EPSILON), grads
-
-
-def standardised(z: Array, moments: Moments) -> Array:
-    return (z - moments.mean) * lax.rsqrt(moments.variance + EPSILON)
-
-
-def shares(weight: Array) -> Array:
-    """Scale weights to sum to 1. If they are all zero, they stay zero."""
-    total = weight.sum()
-    return weight / jnp.where(total == 0, 1, total)
-
-
-def pool(running: Running, moments: Moments, weight: Array) -> Running:
-    """Add a batch's statistics to the running ones, as if their rows were thrown together.
-
-    Unlike a plain moving average, this is right from the first batch, and a batch of few rows
-    counts for little.
-    """
-    batch_rows = (weight > 0).sum().astype(weight.dtype)
-    rows = MEMORY * running.rows + batch_rows
-    new = batch_rows / jnp.maximum(rows, 1)
-    gap = moments.mean[0] - running.mean
-    variance = (1 - new) * running.variance + new * moments.variance[0] + new * (1 - new) * gap**2
-    return Running(running.mean + new * gap, variance, rows)
-
-
-def dropout_mask(key: Array, layer: int, like: Array, rate: float) -> Array:
-    """Return 0 for each dropped unit and 1 / (1 - rate) for the others, so the mean stays put."""
-    bits = random_bits(key, 2**31 + layer, like.shape)  # unlike the first weights from this key
-    return (bits >= np.uint32(rate * 2**32)).astype(like.dtype) / (1 - rate)
-
-
-def dropout_forward(a: Array, mask: Array | None) -> Array:
-    return a if mask is None else a * mask
-
-
-def dropout_backward(grad_a: Array, mask: Array | None) -> Array:
-    # The mask is a constant factor, so it is its own derivative.
-    return grad_a if mask is None else grad_a * mask

@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxnn.arguments import by_name, number
-from jaxnn.targets import KINDS
+from jaxnn.checks.arguments import by_name, number
+from jaxnn.checks.targets import KINDS
 
 
 @dataclass(frozen=True)

@@ -3,30 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 
 from jaxnn import activations, losses
 from jaxnn.activations import Activation
-from jaxnn.arguments import by_name, flag, is_several, number, positive_integer
+from jaxnn.checks.arguments import by_name, flag, is_several, number, positive_integer
+from jaxnn.layers import LayerPlan
 from jaxnn.losses import Loss
 
 MAX_WEIGHTS = 2**32  # 17 GB in float32, and several times that to train
 MAX_LAYERS = 1000  # each layer is compiled on its own
-
-
-class LayerPlan(NamedTuple):
-    """What one layer does, with the network's settings resolved."""
-
-    inputs: int
-    outputs: int
-    activation: Activation
-    bias: bool
-    precision: str
-    norm: str | None = None
-    dropout: float = 0.0
-    residual: bool = False
 
 
 @jax.tree_util.register_static
@@ -99,6 +87,7 @@ class MLP:
         precisions = (self._first_precision, *[self.precision] * count)
         hidden = [
             LayerPlan(
+                i,
                 sizes[i],
                 sizes[i + 1],
                 functions[i],
@@ -113,7 +102,7 @@ class MLP:
         natural = self.objective.output  # this also refuses an output that the loss cannot follow
         output = natural if self.output is None else self.output
         output = activations.get(output, output=True)
-        return (*hidden, LayerPlan(sizes[-2], sizes[-1], output, self.bias, precisions[-1]))
+        return (*hidden, LayerPlan(count, sizes[-2], sizes[-1], output, self.bias, precisions[-1]))
 
     @property
     def _first_precision(self) -> str:

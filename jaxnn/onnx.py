@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, assert_never
 
 import numpy as np
 
 from jaxnn import activations
 from jaxnn.activations import Activation
 from jaxnn.files import PathLike, write_atomically
-from jaxnn.layers import EPSILON, Norm
+from jaxnn.layers import Activate, Dense, Dropout, Normalise, Residual
 from jaxnn.network import MLP
+from jaxnn.normalisation import EPSILON
 from jaxnn.parameters import Params, check_network, check_params, dtype_of
 
 try:
@@ -46,10 +47,21 @@ def to_model(net: MLP, params: Params) -> ModelProto:
         raise ValueError(f"ONNX holds up to {MAX_WEIGHTS:,} weights, not {net.weight_count:,}.")
     graph, a = _Graph(), "x"
     for plan, layer in zip(net.plan, params.layers, strict=True):
-        z = graph.op("Gemm", a, layer.w, layer.b)
-        u = z if layer.norm is None else _normalise(graph, z, layer.norm)
-        activated = _activate(graph, u, plan.activation)
-        a = graph.op("Add", activated, a) if plan.residual else activated
+        a_prev = a
+        for part in plan.parts:
+            match part:
+                case Dense():
+                    a = graph.op("Gemm", a, layer.w, layer.b)
+                case Normalise():
+                    a = _normalise(graph, a, layer.norm)
+                case Activate(activation):
+                    a = _activate(graph, a, activation)
+                case Residual():
+                    a = graph.op("Add", a, a_prev)
+                case Dropout():  # off at inference
+                    pass
+                case _:
+                    assert_never(part)
     graph.nodes.append(helper.make_node("Identity", [a], ["outputs"]))
     ends = [
         [helper.make_tensor_value_info(name, TensorProto.FLOAT, ["rows", width])]
@@ -83,7 +95,7 @@ class _Graph:
         return name
 
 
-def _normalise(graph: _Graph, z: str, norm: Norm) -> str:
+def _normalise(graph: _Graph, z: str, norm: Any) -> str:
     shift = np.zeros(norm.gain.shape) if norm.shift is None else norm.shift
     if norm.running is None:
         return graph.op("LayerNormalization", z, norm.gain, shift, epsilon=EPSILON)

@@ -8,28 +8,14 @@ import numpy as np
 from jax import Array
 from jax.nn.initializers import Initializer
 from jax.typing import DTypeLike
-from jaxtyping import Float
 
 from jaxnn import initializers
-from jaxnn.arguments import float_dtype
-from jaxnn.arrays import as_array
-from jaxnn.layers import Norm, Running
-from jaxnn.network import MLP, LayerPlan
+from jaxnn.checks.arguments import float_dtype
+from jaxnn.checks.arrays import as_array
+from jaxnn.layers import Layer
+from jaxnn.network import MLP
+from jaxnn.normalisation import Running
 from jaxnn.randomness import checked_key
-
-
-class Layer(NamedTuple):
-    """One layer's parameters, or their gradients: `z = a_prev @ w + b`.
-
-    Attributes:
-        w: Shaped (inputs, outputs).
-        b: Shaped (outputs,). `None` with `bias=False`, and before batch normalisation.
-        norm: The normalisation's parameters, if the layer has one.
-    """
-
-    w: Float[Array, "inputs outputs"]
-    b: Float[Array, " outputs"] | None = None
-    norm: Norm | None = None
 
 
 class Params(NamedTuple):
@@ -70,10 +56,10 @@ def init(
     # Residual layers add up. Starting each one small keeps the sum the same size at any depth.
     residual_scale = 1 / max(1, sum(plan.residual for plan in net.plan))
     layers = []
-    for index, plan in enumerate(net.plan):
+    for plan in net.plan:
         way = plan.activation.initializer if initializer is None else initializer
-        w = initializers.draw(way, key, index, (plan.inputs, plan.outputs), dtype)
-        layer = blank_layer(net, plan, dtype)._replace(w=w)
+        w = initializers.draw(way, key, plan.number, (plan.inputs, plan.outputs), dtype)
+        layer = plan.blank(dtype, net.bias)._replace(w=w)
         if plan.residual and layer.norm is None:
             layer = layer._replace(w=w * residual_scale)
         layers.append(layer)
@@ -119,7 +105,7 @@ def from_weights(
     dtype = float_dtype(dtype)
     layers = []
     for i, (plan, w) in enumerate(zip(net.plan, matrices, strict=True)):
-        layer = blank_layer(net, plan, dtype)._replace(w=w.astype(dtype))
+        layer = plan.blank(dtype, net.bias)._replace(w=w.astype(dtype))
         if biases is not None and biases[i] is not None:
             layer = layer._replace(b=as_array(f"biases[{i}]", biases[i]).astype(dtype))
         layers.append(layer)
@@ -139,25 +125,9 @@ def decay_mask(params: Params) -> Params:
     return Params(tuple(layer._replace(w=True) for layer in spared.layers))
 
 
-def blank_layer(net: MLP, plan: LayerPlan, dtype: DTypeLike) -> Layer:
-    """A layer with everything at its starting value, and zeros (taking no memory) for `w`."""
-
-    def full(value: float, *shape: int) -> Any:
-        return np.broadcast_to(np.array(value, dtype), shape)
-
-    units = plan.outputs
-    running = Running(full(0, units), full(1, units), full(0)) if plan.norm == "batch" else None
-    norm = Norm(full(1, units), full(0, units) if net.bias else None, running)
-    return Layer(
-        full(0, plan.inputs, units),
-        full(0, units) if plan.bias else None,
-        norm if plan.norm else None,
-    )
-
-
 def blank_params(net: MLP, dtype: DTypeLike = np.float32) -> Params:
     """The structure and shapes that the network's parameters must have."""
-    return Params(tuple(blank_layer(net, plan, dtype) for plan in net.plan))
+    return Params(tuple(plan.blank(dtype, net.bias) for plan in net.plan))
 
 
 def with_running(params: Params, running: Sequence[Running | None]) -> Params:

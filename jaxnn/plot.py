@@ -8,13 +8,13 @@ import numpy as np
 
 from jaxnn import activations
 from jaxnn.activations import Activation
-from jaxnn.arrays import column_names
-from jaxnn.batches import as_inputs
+from jaxnn.checks.arrays import column_names
+from jaxnn.checks.batches import as_inputs
+from jaxnn.checks.values import as_host_batch, check_values
 from jaxnn.diagnostics.tracing import trace
 from jaxnn.forward_pass import run_layers
 from jaxnn.network import MLP
 from jaxnn.parameters import Params, check_params
-from jaxnn.training.checks import as_host_batch, check_values
 from jaxnn.training.prediction import predict
 from jaxnn.training.results import FitResult
 

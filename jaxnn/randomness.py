@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxnn.arguments import is_old_style_key
+from jaxnn.checks.arguments import is_old_style_key
 
 
 def checked_key(key: Any) -> Any:

@@ -17,9 +17,9 @@ from sklearn.preprocessing import FunctionTransformer
 from support import blobs, error
 
 import jaxnn
+from jaxnn.checks import values as checks
 from jaxnn.sklearn import MLPClassifier, MLPRegressor, ensemble, members
 from jaxnn.sklearn.calibration import best_factor
-from jaxnn.training import checks
 
 SMALL = {"hidden_layer_sizes": (16,), "n_members": 2, "max_iter": 20, "embedding_size": 2}
 X, Y = blobs(250)

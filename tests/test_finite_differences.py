@@ -5,7 +5,7 @@ from support import error, random_data, random_params
 
 import jaxnn
 from jaxnn import MLP
-from jaxnn.batches import Batch
+from jaxnn.checks.batches import Batch
 from jaxnn.diagnostics.differences import _nudge_each
 
 NET = MLP((3, 4, 2), activation="tanh")

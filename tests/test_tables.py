@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from jaxnn.arrays import column_names
+from jaxnn.checks.arrays import column_names
 from jaxnn.sklearn import columns, encoding
 from jaxnn.sklearn.members import hold_out
 

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from jaxnn.arguments import by_name, number
-from jaxnn.batches import Batch, as_batch
+from jaxnn.checks.arguments import by_name, number
+from jaxnn.checks.batches import Batch, as_batch
 from jaxnn.diagnostics.precision import cast, highest_precision
 from jaxnn.forward_pass import training_key, weighted_loss, with_mean_weights
 from jaxnn.network import MLP

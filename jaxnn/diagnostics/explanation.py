@@ -10,15 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxnn.arguments import number, positive_integer
-from jaxnn.batches import Batch, as_batch
+from jaxnn.checks.arguments import number, positive_integer
+from jaxnn.checks.batches import Batch, as_batch
 from jaxnn.delta_rule import forward_and_back
 from jaxnn.diagnostics.formulas import Writer
 from jaxnn.diagnostics.precision import check_concrete, highest_precision
 from jaxnn.diagnostics.worksheet import Explanation, Quantity, Worksheet
 from jaxnn.forward_pass import loss_arguments, training_key, with_mean_weights
-from jaxnn.layers import EPSILON, standardised
 from jaxnn.network import MLP
+from jaxnn.normalisation import EPSILON, standardised
 from jaxnn.parameters import Params, as_params
 
 MAX_WEIGHTS, MAX_ROWS = 200, 10
@@ -93,22 +93,24 @@ def _as_typed(array: Any) -> np.ndarray:
 def _compute(net: MLP, params: Params, batch: Batch, key: Array | None) -> dict[str, Any]:
     """Every array of the step, under its symbol."""
     batch = with_mean_weights(params, batch)
-    value, activities, blames = forward_and_back(net, params, batch, key)
-    arguments, share = loss_arguments(net, activities[-1], batch.y), batch.weight
+    value, caches, layer_grads = forward_and_back(net, params, batch, key)
+    arguments, share = loss_arguments(net, caches[-1], batch.y), batch.weight
     values = {"x": batch.x, "y": arguments[1], "s": share, "L": value}
     values["ℓ"] = net.objective.function(*arguments)
-    layers = zip(net.plan, params.layers, activities, blames, strict=True)
-    for n, (plan, layer, seen, blame) in enumerate(layers, 1):
-        found = {"z": seen.z, "u": seen.u, "h": plan.activation.function(seen.u), "m": seen.mask}
-        found |= {"a": seen.a, "f′": plan.activation.backward(seen.u, jnp.ones_like(seen.u))}
-        found |= {"δ": blame.delta, "∂L/∂a": blame.grad_a, "∂L/∂u": blame.grad_u}
-        found |= {"w": layer.w, "b": layer.b, "∂L/∂w": blame.grads.w, "∂L/∂b": blame.grads.b}
-        if layer.norm and seen.moments and (grads := blame.grads.norm):
+    layers = zip(net.plan, params.layers, caches, layer_grads, strict=True)
+    for n, (plan, layer, cache, grad) in enumerate(layers, 1):
+        found = {"z": cache.z, "u": cache.u, "h": cache.h, "m": cache.mask, "a": cache.a}
+        found |= {"δ": grad.delta, "∂L/∂u": grad.u, "∂L/∂h": grad.h, "∂L/∂a": grad.a}
+        found |= {"w": layer.w, "b": layer.b, "∂L/∂w": grad.w, "∂L/∂b": grad.b}
+        found["f′"] = plan.activation.backward(cache.u, jnp.ones_like(cache.u))
+        if cache.mask is not None:
+            found["d"] = cache.h * cache.mask
+        if layer.norm:
             found |= {"γ": layer.norm.gain, "β": layer.norm.shift}
-            found |= {"∂L/∂γ": grads.gain, "∂L/∂β": grads.shift}
-            found |= {"μ": seen.moments.mean.ravel(), "ẑ": standardised(seen.z, seen.moments)}
-            found |= {"σ": jnp.sqrt(seen.moments.variance.ravel() + EPSILON)}
-            found |= {"∂L/∂ẑ": blame.grad_u * layer.norm.gain[None], "batch": seen.moments.share}
+            found |= {"∂L/∂γ": grad.norm.gain, "∂L/∂β": grad.norm.shift}
+            found |= {"μ": cache.moments.mean.ravel(), "ẑ": standardised(cache.z, cache.moments)}
+            found |= {"σ": jnp.sqrt(cache.moments.variance.ravel() + EPSILON)}
+            found |= {"∂L/∂ẑ": grad.u * layer.norm.gain[None], "batch": cache.moments.share}
         values |= {f"{name}{n}": array for name, array in found.items() if array is not None}
     values[f"∂L/∂a{len(net.plan)}"] = share[:, None] * net.objective.derivative(*arguments)
     return values

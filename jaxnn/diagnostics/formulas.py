@@ -8,8 +8,9 @@ from jax import Array
 
 from jaxnn import activations, losses
 from jaxnn.diagnostics.worksheet import Quantity, Worksheet
-from jaxnn.layers import EPSILON
+from jaxnn.layers import Activate, Dense, Dropout, Normalise, Part, Residual
 from jaxnn.network import MLP
+from jaxnn.normalisation import EPSILON
 
 # f(z), and f'(z) from z or from h = f(z). The others are shown by name.
 _ACTIVATIONS = {
@@ -44,6 +45,7 @@ _LOSSES: dict[Callable[..., Array], tuple[str, bool, str]] = {
         "(1 − {1}/{0})·(1 − exp(−{0}))",
     ),
 }
+_OUTPUT_SYMBOLS = {Dense: "z", Normalise: "u", Activate: "h", Dropout: "d", Residual: "a"}
 
 
 class Writer:
@@ -67,36 +69,41 @@ class Writer:
     def cells(self, n: int) -> list[tuple[int, int]]:
         return [(r, j) for r in self.rows for j in range(self.net.sizes[n])]
 
-    def stages(self, n: int) -> tuple[str, str]:
-        """The names of the activation's input and output: z and a, unless a layer is between."""
-        plan = self.net.plan[n - 1]
-        is_final = f"m{n}" not in self.values and not plan.residual
-        return f"u{n}" if plan.norm else f"z{n}", f"a{n}" if is_final else f"h{n}"
+    def stages(self, n: int) -> list[tuple[Part, str, str]]:
+        """Each part of layer `n` that acts, with the names of its input and its output."""
+        is_training = f"m{n}" in self.values
+        parts = [p for p in self.net.plan[n - 1].parts if is_training or type(p) is not Dropout]
+        between = [f"{_OUTPUT_SYMBOLS[type(part)]}{n}" for part in parts[:-1]]
+        return list(zip(parts, [f"a{n - 1}", *between], [*between, f"a{n}"], strict=True))
 
     def forward(self, n: int) -> None:
+        self.sheet.section(f"Forward through layer {n}", self.net.plan[n - 1].activation.name)
+        for stage in self.stages(n):
+            for r, j in self.cells(n):
+                self._forward_cell(n, r, j, *stage)
+
+    def _forward_cell(self, n: int, r: int, j: int, part: Part, before: str, after: str) -> None:
         plan, cell, sheet = self.net.plan[n - 1], self.cell, self.sheet
-        sheet.section(f"Forward through layer {n}", plan.activation.name)
-        for r, j in self.cells(n):
-            terms: list[tuple[Quantity, ...]] = [
-                (cell(f"a{n - 1}", r, i), self.entry(f"w{n}", i, j)) for i in range(plan.inputs)
-            ]
-            bias = [(self.entry(f"b{n}", j),)] if plan.bias else []
-            sheet.write_sum(cell(f"z{n}", r, j), terms + bias)
-        if plan.norm:
-            self._normalise(n)
-        before, after = self.stages(n)
-        for r, j in self.cells(n):
-            z, h = cell(before, r, j), cell(after, r, j)
-            if plan.activation is activations.softmax:
+        result = cell(after, r, j)
+        match part:
+            case Dense():
+                terms = [
+                    (cell(before, r, i), self.entry(f"w{n}", i, j)) for i in range(plan.inputs)
+                ]
+                bias = [(self.entry(f"b{n}", j),)] if plan.bias else []
+                sheet.write_sum(result, [*terms, *bias])
+            case Normalise():
+                self._normalise(n, r, j)
+            case Activate(activations.softmax):
                 row = {f"z{k}": cell(before, r, k) for k in range(plan.outputs)}
                 total = " + ".join(f"exp({{{name}}})" for name in row)
-                sheet.write(h, f"exp({{z}})/({total})", z=z, **row)
-            else:
-                sheet.write(h, _ACTIVATIONS.get(plan.activation, ("f({z})",))[0], z=z)
-            if after != f"a{n}":
-                kept = (h, cell(f"m{n}", r, j)) if f"m{n}" in self.values else (h,)
-                skip = [(cell(f"a{n - 1}", r, j),)] if plan.residual else []
-                sheet.write_sum(cell(f"a{n}", r, j), [kept, *skip])
+                sheet.write(result, f"exp({{z{j}}})/({total})", **row)
+            case Activate(f):
+                sheet.write(result, _ACTIVATIONS.get(f, ("f({z})",))[0], z=cell(before, r, j))
+            case Dropout():
+                sheet.write_sum(result, [(cell(before, r, j), cell(f"m{n}", r, j))])
+            case Residual():
+                sheet.write_sum(result, [(cell(before, r, j),), (cell(f"a{n - 1}", r, j),)])
 
     def _group(self, n: int, r: int, j: int) -> list[tuple[int, int, Quantity]]:
         """The cells whose statistics normalise cell (r, j), each with its share in them."""
@@ -109,20 +116,18 @@ class Writer:
         index = r if self.net.norm == "layer" else j
         return self.entry(f"μ{n}", index), self.entry(f"σ{n}", index)
 
-    def _normalise(self, n: int) -> None:
-        cell, sheet = self.cell, self.sheet
-        for r, j in self.cells(n):
-            mean, spread = self._moments(n, r, j)
-            if (j if self.net.norm == "layer" else r) == 0:
-                terms = [(share, cell(f"z{n}", q, k), mean) for q, k, share in self._group(n, r, j)]
-                # With no terms these are the running statistics, which are simply given.
-                sheet.write_sum(mean, [term[:2] for term in terms])
-                root = f"sqrt({{}} + {EPSILON:f})" if terms else ""
-                sheet.write_sum(spread, list(terms), "{0}·({1} − {2})²", root)
-            z_hat = cell(f"ẑ{n}", r, j)
-            sheet.write(z_hat, "({z} − {m})/{s}", z=cell(f"z{n}", r, j), m=mean, s=spread)
-            shift = [(self.entry(f"β{n}", j),)] if self.net.bias else []
-            sheet.write_sum(cell(f"u{n}", r, j), [(self.entry(f"γ{n}", j), z_hat), *shift])
+    def _normalise(self, n: int, r: int, j: int) -> None:
+        cell, sheet, (mean, spread) = self.cell, self.sheet, self._moments(n, r, j)
+        if (j if self.net.norm == "layer" else r) == 0:
+            terms = [(share, cell(f"z{n}", q, k), mean) for q, k, share in self._group(n, r, j)]
+            # With no terms these are the running statistics, which are simply given.
+            sheet.write_sum(mean, [term[:2] for term in terms])
+            root = f"sqrt({{}} + {EPSILON:f})" if terms else ""
+            sheet.write_sum(spread, list(terms), "{0}·({1} − {2})²", root)
+        z_hat = cell(f"ẑ{n}", r, j)
+        sheet.write(z_hat, "({z} − {m})/{s}", z=cell(f"z{n}", r, j), m=mean, s=spread)
+        shift = [(self.entry(f"β{n}", j),)] if self.net.bias else []
+        sheet.write_sum(cell(f"u{n}", r, j), [(self.entry(f"γ{n}", j), z_hat), *shift])
 
     def _loss_parts(self, r: int, j: int) -> tuple[Quantity, ...]:
         constants = (Quantity(f"{c:g}", c) for c in self.net.objective.args)
@@ -168,32 +173,46 @@ class Writer:
                 mean = " + ".join(f"{{g{k}}}·{{a{k}}}" for k in range(outputs))
                 sheet.write(cell(f"δ{n}", r, j), f"{{a{j}}}·({{g{j}}} − ({mean}))", **parts)
             else:
-                self._through_activation(n, r, j, cell(f"δ{n}", r, j))
-
-    def _through_activation(self, n: int, r: int, j: int, result: Quantity) -> None:
-        z, h = (self.cell(name, r, j) for name in self.stages(n))
-        slope = Quantity(f"f′({z.symbol})", self.cell(f"f′{n}", r, j).value)
-        template = _ACTIVATIONS.get(self.net.plan[n - 1].activation, ("", "f′({z})"))[1]
-        self.sheet.write(slope, template, z=z, h=h)
-        mask = [self.cell(f"m{n}", r, j)] if f"m{n}" in self.values else []
-        self.sheet.write_sum(result, [(self.cell(f"∂L/∂a{n}", r, j), *mask, slope)])
+                self._through_activation(n, r, j, f"z{n}", f"a{n}", f"∂L/∂a{n}")
 
     def hidden_deltas(self, n: int) -> None:
-        cell, sheet, norm, next_plan = self.cell, self.sheet, self.net.norm, self.net.plan[n]
+        cell, sheet, next_plan = self.cell, self.sheet, self.net.plan[n]
         sheet.section(f"Deltas of layer {n}")
+        carried = f"∂L/∂a{n}"
         for r, j in self.cells(n):
-            terms: list[tuple[Quantity, ...]] = [
+            terms = [
                 (cell(f"δ{n + 1}", r, k), self.entry(f"w{n + 1}", j, k))
                 for k in range(next_plan.outputs)
             ]
             skip = [(cell(f"∂L/∂a{n + 1}", r, j),)] if next_plan.residual else []
-            sheet.write_sum(cell(f"∂L/∂a{n}", r, j), terms + skip)
-            self._through_activation(n, r, j, cell(f"∂L/∂u{n}" if norm else f"δ{n}", r, j))
-            if norm:
-                gain = self.entry(f"γ{n}", j)
-                sheet.write_sum(cell(f"∂L/∂ẑ{n}", r, j), [(cell(f"∂L/∂u{n}", r, j), gain)])
-        for r, j in self.cells(n) if norm else []:
-            self._through_norm(n, r, j)
+            sheet.write_sum(cell(carried, r, j), [*terms, *skip])
+        for part, before, after in reversed(self.stages(n)[1:]):
+            if type(part) is Residual:  # it hands the derivative on as it is
+                continue
+            for r, j in self.cells(n):
+                match part:
+                    case Dropout():
+                        term = cell(carried, r, j), cell(f"m{n}", r, j)
+                        sheet.write_sum(cell(_slope_by(before), r, j), [term])
+                    case Activate():
+                        self._through_activation(n, r, j, before, after, carried)
+                    case Normalise():
+                        term = cell(carried, r, j), self.entry(f"γ{n}", j)
+                        sheet.write_sum(cell(f"∂L/∂ẑ{n}", r, j), [term])
+            for r, j in self.cells(n) if type(part) is Normalise else []:
+                self._through_norm(n, r, j)
+            carried = _slope_by(before)
+
+    def _through_activation(
+        self, n: int, r: int, j: int, before: str, after: str, carried: str
+    ) -> None:
+        z, h = self.cell(before, r, j), self.cell(after, r, j)
+        slope = Quantity(f"f′({z.symbol})", self.cell(f"f′{n}", r, j).value)
+        template = _ACTIVATIONS.get(self.net.plan[n - 1].activation, ("", "f′({z})"))[1]
+        self.sheet.write(slope, template, z=z, h=h)
+        self.sheet.write_sum(
+            self.cell(_slope_by(before), r, j), [(self.cell(carried, r, j), slope)]
+        )
 
     def _through_norm(self, n: int, r: int, j: int) -> None:
         cell, group = self.cell, self._group(n, r, j)
@@ -237,3 +256,7 @@ class Writer:
     def _parameters(self, n: int) -> list[tuple[str, tuple[int, ...]]]:
         names = [f"{kind}{n}" for kind in "wbγβ" if f"{kind}{n}" in self.values]
         return [(name, index) for name in names for index in np.ndindex(self.values[name].shape)]
+
+
+def _slope_by(name: str) -> str:
+    return name.replace("z", "δ") if name.startswith("z") else f"∂L/∂{name}"

@@ -9,12 +9,11 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from jaxnn.batches import Batch, as_batch
+from jaxnn.checks.batches import Batch, as_batch
 from jaxnn.delta_rule import forward_and_back
 from jaxnn.diagnostics.differences import for_each_direction
 from jaxnn.diagnostics.precision import cast, check_concrete, highest_precision
 from jaxnn.forward_pass import (
-    Activity,
     loss_arguments,
     run_layers,
     total_loss,
@@ -22,6 +21,7 @@ from jaxnn.forward_pass import (
     weighted_loss,
     with_mean_weights,
 )
+from jaxnn.layers import LayerCache
 from jaxnn.network import MLP
 from jaxnn.parameters import Params, as_params, named_leaves
 
@@ -137,8 +137,8 @@ class _Found(NamedTuple):
 @jax.jit
 def _differentiate(net: MLP, params: Params, batch: Batch, key: Array | None) -> _Found:
     outcome = forward_and_back(net, params, batch, key)
-    left, right = (_slopes(net, outcome.activities, batch.y, shift) for shift in (-1e-9, 1e-9))
-    output, z = net.plan[-1].activation, outcome.activities[-1].z
+    left, right = (_slopes(net, outcome.caches, batch.y, shift) for shift in (-1e-9, 1e-9))
+    output, z = net.plan[-1].activation, outcome.caches[-1].z
     probe = jnp.broadcast_to(jnp.arange(1.0, z.shape[1] + 1), z.shape)
     return _Found(
         outcome.value,
@@ -149,12 +149,12 @@ def _differentiate(net: MLP, params: Params, batch: Batch, key: Array | None) ->
     )
 
 
-def _slopes(net: MLP, activities: list[Activity], y: Array, shift: float = 0) -> list[Array]:
+def _slopes(net: MLP, caches: list[LayerCache], y: Array, shift: float = 0) -> list[Array]:
     """Every slope that the backward pass multiplies by, a little to one side."""
-    outputs, *rest = loss_arguments(net, activities[-1], y)
+    outputs, *rest = loss_arguments(net, caches[-1], y)
     return [net.objective.derivative(outputs + shift, *rest)] + [
         plan.activation.backward(seen.u + shift, jnp.ones_like(seen.u))
-        for plan, seen in zip(net.plan, activities, strict=True)
+        for plan, seen in zip(net.plan, caches, strict=True)
     ]
 
 
@@ -174,9 +174,9 @@ def _nudge(
     flat, unflatten = ravel_pytree(params)
 
     def visit(point: Array) -> tuple[Array, list[Array]]:
-        activities = run_layers(net, unflatten(point), batch.x, key, batch.weight)
-        value = total_loss(net, activities[-1], batch.y, batch.weight)
-        return value, _slopes(net, activities, batch.y)
+        caches = run_layers(net, unflatten(point), batch.x, key, batch.weight)
+        value = total_loss(net, caches[-1], batch.y, batch.weight)
+        return value, _slopes(net, caches, batch.y)
 
     def difference(direction: Array) -> tuple[Array, Array]:
         (low, left), (high, right) = (

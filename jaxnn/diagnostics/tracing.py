@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from jaxnn.batches import Batch, as_batch
+from jaxnn.checks.batches import Batch, as_batch
 from jaxnn.delta_rule import forward_and_back
 from jaxnn.forward_pass import training_key, with_mean_weights
-from jaxnn.layers import Norm, standardised
 from jaxnn.network import MLP
+from jaxnn.normalisation import Norm, standardised
 from jaxnn.parameters import Params, as_params, dtype_of
 
 
@@ -63,10 +63,10 @@ def trace(
 
 @jax.jit
 def _trace(net: MLP, params: Params, batch: Batch, key: Array | None) -> list[LayerTrace]:
-    _, activities, blames = forward_and_back(net, params, with_mean_weights(params, batch), key)
+    _, caches, layer_grads = forward_and_back(net, params, with_mean_weights(params, batch), key)
     return [
-        LayerTrace(seen.z, seen.a, blame.delta, *blame.grads)
-        for seen, blame in zip(activities, blames, strict=True)
+        LayerTrace(cache.z, cache.a, grad.delta, grad.w, grad.b, grad.norm)
+        for cache, grad in zip(caches, layer_grads, strict=True)
     ]
 
 
@@ -97,14 +97,14 @@ def _gradient_norms(net: MLP, params: Params, batch: Batch, key: Array | None) -
         return jnp.linalg.norm(rows, axis=1)
 
     ones = jnp.ones(len(batch.x), dtype_of(params))  # a sum of losses, so no row is divided by n
-    _, activities, blames = forward_and_back(net, params, batch._replace(weight=ones), key)
+    _, caches, layer_grads = forward_and_back(net, params, batch._replace(weight=ones), key)
     lengths = []
-    for layer, seen, blame in zip(params.layers, activities, blames, strict=True):
-        lengths.append(length(seen.a_prev) * length(blame.delta))
+    for layer, cache, grad in zip(params.layers, caches, layer_grads, strict=True):
+        lengths.append(length(cache.a_prev) * length(grad.delta))
         if layer.b is not None:
-            lengths.append(length(blame.delta))
-        if layer.norm and seen.moments:
-            lengths.append(length(blame.grad_u * standardised(seen.z, seen.moments)))
+            lengths.append(length(grad.delta))
+        if layer.norm:
+            lengths.append(length(grad.u * standardised(cache.z, cache.moments)))
             if layer.norm.shift is not None:
-                lengths.append(length(blame.grad_u))
+                lengths.append(length(grad.u))
     return reduce(jnp.hypot, lengths)  # the root of the sum of squares, safe from overflow

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 from scipy import optimize, special
 
-from jaxnn.batches import Batch
+from jaxnn.checks.batches import Batch
 from jaxnn.network import MLP
 from jaxnn.parameters import Params
 from jaxnn.sklearn.ensemble import mean_z, stacked

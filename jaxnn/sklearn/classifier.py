@@ -9,7 +9,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.class_weight import compute_class_weight
 
 from jaxnn.activations import Activation
-from jaxnn.batches import Batch
+from jaxnn.checks.batches import Batch
 from jaxnn.parameters import Params
 from jaxnn.sklearn import labels
 from jaxnn.sklearn.base import BaseMLP

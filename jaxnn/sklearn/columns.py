@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from jaxnn.arrays import as_numbers, column_label, column_names, place
+from jaxnn.checks.arrays import as_numbers, column_label, column_names, place
 from jaxnn.sklearn import cells
 
 FEW_LEVELS = 20  # up to this many distinct values, any text is a fine category

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from jaxnn.arrays import place
+from jaxnn.checks.arrays import place
+from jaxnn.checks.values import blocks
 from jaxnn.sklearn.columns import Column
-from jaxnn.training.checks import blocks
 
 MAX_COLUMNS = 200_000
 WAVES_IN_ALL = 192  # by default, shared among the numeric columns

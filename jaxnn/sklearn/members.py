@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxnn.batches import Batch
+from jaxnn.checks.batches import Batch
 from jaxnn.network import MLP
 from jaxnn.sklearn.encoding import Encoded
 from jaxnn.training.datasets import Dataset

@@ -4,7 +4,7 @@ import math
 from numbers import Integral
 from typing import Any, NamedTuple
 
-from jaxnn.arguments import flag, is_several, number, positive_integer
+from jaxnn.checks.arguments import flag, is_several, number, positive_integer
 from jaxnn.network import MLP
 from jaxnn.sklearn.encoding import Encoder
 from jaxnn.sklearn.recipe import TableRecipe, table_recipe

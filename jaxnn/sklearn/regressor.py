@@ -8,11 +8,11 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from jaxnn import losses
 from jaxnn.activations import Activation
-from jaxnn.arguments import by_name, number
-from jaxnn.arrays import as_numbers
+from jaxnn.checks.arguments import by_name, number
+from jaxnn.checks.arrays import as_numbers
+from jaxnn.checks.targets import check_targets
+from jaxnn.checks.values import check_finite
 from jaxnn.sklearn.base import BaseMLP
-from jaxnn.targets import check_targets
-from jaxnn.training.checks import check_finite
 
 _LOSSES = {"squared_error": "mse", "absolute_error": "mae"} | {
     name: name for name in ("huber", "quantile", "poisson")

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxnn.batches import Batch
+from jaxnn.checks.batches import Batch
 from jaxnn.training.buffers import capacity, empty
 
 PADDING = -1  # in an order, a place that holds no row

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxnn.batches import Batch
+from jaxnn.checks.batches import Batch
 from jaxnn.training.buffers import padded
 from jaxnn.training.chunks import PADDING, Chunk
 from jaxnn.training.team import Team

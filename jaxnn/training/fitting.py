@@ -8,7 +8,7 @@ from jax import Array
 from jax.sharding import Mesh
 from jax.typing import DTypeLike
 
-from jaxnn.arguments import flag, one_or_several
+from jaxnn.checks.arguments import flag, one_or_several
 from jaxnn.files import PathLike
 from jaxnn.network import MLP
 from jaxnn.parameters import Params

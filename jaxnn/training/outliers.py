@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxnn.batches import Batch
+from jaxnn.checks.batches import Batch
 from jaxnn.network import MLP
 
 _GAP = 10.0  # halving a tail multiplies its distance by 2 at most, even if it is Cauchy's

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxnn.arrays import column_names
+from jaxnn.checks.arrays import column_names
+from jaxnn.checks.values import as_rows, check_finite
 from jaxnn.forward_pass import run_layers
 from jaxnn.network import MLP
 from jaxnn.parameters import Params, check_network, dtype_of
 from jaxnn.training.buffers import capacity, padded
-from jaxnn.training.checks import as_rows, check_finite
 from jaxnn.training.compiling import jit_for_each_network
 from jaxnn.training.devices import Devices
 

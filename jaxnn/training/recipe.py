@@ -10,8 +10,9 @@ import numpy as np
 import optax
 from jax import Array
 
+from jaxnn.layers import Layer
 from jaxnn.network import MLP
-from jaxnn.parameters import Layer, Params, decay_mask
+from jaxnn.parameters import Params, decay_mask
 from jaxnn.training.compiling import bounded_jit
 
 WARM_UP = 0.25  # the share of the steps over which the rate rises

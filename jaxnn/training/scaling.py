@@ -10,9 +10,10 @@ import jax
 import numpy as np
 
 from jaxnn import activations
-from jaxnn.arrays import column_label
+from jaxnn.checks.arrays import column_label
+from jaxnn.layers import Layer
 from jaxnn.network import MLP
-from jaxnn.parameters import Layer, Params
+from jaxnn.parameters import Params
 from jaxnn.training.outliers import Extent, extent
 from jaxnn.training.survey import Columns
 

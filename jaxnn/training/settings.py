@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import optax
 
-from jaxnn.arguments import flag, float_dtype, number, positive_integer
+from jaxnn.checks.arguments import flag, float_dtype, number, positive_integer
 from jaxnn.descent import check_optimizer
 from jaxnn.network import MLP
 from jaxnn.parameters import Params, check_network, check_params, dtype_of, named_leaves

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxnn.arrays import column_names, in_order
-from jaxnn.batches import Batch
+from jaxnn.checks.arrays import column_names, in_order
+from jaxnn.checks.batches import Batch
+from jaxnn.checks.values import as_host_batch, blocks, check_values
 from jaxnn.network import MLP
 from jaxnn.training.buffers import capacity
-from jaxnn.training.checks import as_host_batch, blocks, check_values
 from jaxnn.training.chunks import Chunk, Layout, Schedule, deal, pack, prefetch, stack
 from jaxnn.training.devices import Devices
 

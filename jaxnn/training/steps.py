@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxnn.batches import Batch
+from jaxnn.checks.batches import Batch
 from jaxnn.descent import descend
 from jaxnn.network import MLP
 from jaxnn.parameters import Params

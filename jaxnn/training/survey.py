@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxnn.batches import check_some_weight
+from jaxnn.checks.batches import check_some_weight
 from jaxnn.training.chunks import Layout
 from jaxnn.training.sources import Source
 from jaxnn.training.team import Team

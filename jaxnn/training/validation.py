@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxnn.batches import Batch
+from jaxnn.checks.batches import Batch
 from jaxnn.forward_pass import run_layers, total_loss
 from jaxnn.network import MLP
 from jaxnn.parameters import Params

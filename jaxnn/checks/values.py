@@ -1,19 +1,21 @@
 """Checks of the data given to `fit` and `predict`, made on the host before anything compiles."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxnn.arrays import as_numbers, place
-from jaxnn.batches import Batch, check_weights, check_width, shape_batch
-from jaxnn.network import MLP
-from jaxnn.targets import check_targets
+from jaxnn.checks.arrays import as_numbers, place
+from jaxnn.checks.batches import Batch, check_weights, check_width, shape_batch
+from jaxnn.checks.targets import check_targets
+
+if TYPE_CHECKING:
+    from jaxnn.network import MLP
 
 _NUMBERS_A_BLOCK = 2**18  # small enough to stay in the cache, and to bound temporary arrays
 
 
-def as_rows(net: MLP, x: Any) -> np.ndarray:
+def as_rows(net: "MLP", x: Any) -> np.ndarray:
     """Return `x` shaped (rows, inputs). A flat `x` is a column, if the network has one input."""
     x = as_numbers("x", x)
     if x.shape[:1] == (0,):
@@ -24,7 +26,7 @@ def as_rows(net: MLP, x: Any) -> np.ndarray:
     return x
 
 
-def as_host_batch(net: MLP, x: Any, y: Any, sample_weight: Any = None) -> Batch:
+def as_host_batch(net: "MLP", x: Any, y: Any, sample_weight: Any = None) -> Batch:
     """Check shapes. The arrays keep their dtypes, and memory-mapped ones stay on disk."""
     weight = None if sample_weight is None else as_numbers("sample_weight", sample_weight)
     return shape_batch(net, Batch(np.atleast_2d(as_rows(net, x)), as_numbers("y", y), weight))
@@ -36,7 +38,7 @@ def blocks(rows: int, width: int) -> Iterator[slice]:
 
 
 def check_values(
-    net: MLP, batch: Batch, dtype: np.dtype, columns: list[Any] | None = None, first_row: int = 0
+    net: "MLP", batch: Batch, dtype: np.dtype, columns: list[Any] | None = None, first_row: int = 0
 ) -> None:
     check_finite("x", batch.x, dtype, columns, first_row)
     check_finite("y", batch.y, dtype, None, first_row)

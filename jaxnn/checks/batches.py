@@ -1,13 +1,15 @@
 """A batch of rows, checked against the network that will read it."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxnn.arrays import as_array
-from jaxnn.network import MLP
-from jaxnn.targets import check_targets, shape_targets
+from jaxnn.checks.arrays import as_array
+from jaxnn.checks.targets import check_targets, shape_targets
+
+if TYPE_CHECKING:
+    from jaxnn.network import MLP
 
 
 class Batch(NamedTuple):
@@ -22,14 +24,14 @@ class Batch(NamedTuple):
     weight: Any = None
 
 
-def as_inputs(net: MLP, x: Any) -> Any:
+def as_inputs(net: "MLP", x: Any) -> Any:
     """Return the `x` given to a pure function as an array: (rows, inputs), or one bare row."""
     x = as_array("x", x)
     check_width(net, x.shape)
     return x
 
 
-def as_batch(net: MLP, x: Any, y: Any, sample_weight: Any) -> Batch:
+def as_batch(net: "MLP", x: Any, y: Any, sample_weight: Any) -> Batch:
     """Check a pure function's arguments: shapes always, and values if they can be read."""
     x, y = as_inputs(net, x), as_array("y", y)
     weight = None if sample_weight is None else as_array("sample_weight", sample_weight)
@@ -51,7 +53,7 @@ def _is_readable(array: Any) -> bool:
     return not isinstance(array, jax.core.Tracer) and getattr(array, "is_fully_addressable", True)
 
 
-def check_width(net: MLP, shape: tuple[int, ...]) -> None:
+def check_width(net: "MLP", shape: tuple[int, ...]) -> None:
     inputs = net.sizes[0]
     if len(shape) in (1, 2) and shape[-1] == inputs:
         return
@@ -66,7 +68,7 @@ def check_width(net: MLP, shape: tuple[int, ...]) -> None:
     )
 
 
-def shape_batch(net: MLP, batch: Batch) -> Batch:
+def shape_batch(net: "MLP", batch: Batch) -> Batch:
     """Check that `y` and the weights have an entry for each row of `x`, and shape them."""
     x, y, weight = batch
     if len(x) == 0:
