@@ -8,11 +8,11 @@ import numpy as np
 
 from jaxnn import activations
 from jaxnn.activations import Activation
-from jaxnn.files import PathLike, write_atomically
 from jaxnn.layers import Activate, Dense, Dropout, Normalise, Residual
 from jaxnn.network import MLP
 from jaxnn.normalisation import EPSILON
 from jaxnn.parameters import Params, check_network, check_params, dtype_of
+from jaxnn.storage.files import PathLike, write_atomically
 
 try:
     from onnx import ModelProto, TensorProto, helper, numpy_helper

@@ -16,6 +16,7 @@ from jaxnn.layers import Layer
 from jaxnn.network import MLP
 from jaxnn.normalisation import Running
 from jaxnn.randomness import checked_key
+from jaxnn.runtime.forks import check_not_forked
 
 
 class Params(NamedTuple):
@@ -147,6 +148,7 @@ def named_leaves(tree: Any) -> dict[str, Any]:
 
 
 def check_network(net: MLP) -> None:
+    check_not_forked()  # every entry point comes through here
     if not isinstance(net, MLP):
         raise TypeError(f"net must be a jaxnn.MLP, not {type(net).__name__}.")
 

@@ -6,13 +6,17 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from fixtures import runs
 from support import assert_same, blobs, error
 
 import jaxnn
 from jaxnn import MLP
+from jaxnn.storage import read_file
+from jaxnn.storage.files import locked
 from jaxnn.training import checkpoints
 
 NET = MLP((4, 8, 3), loss="cross_entropy", dropout=0.2, norm="batch")
@@ -132,6 +136,87 @@ def test_a_loader_that_augments_resumes_with_the_scaling_that_it_began_with(path
     assert_same(jaxnn.fit(NET, Shuffled(X, noise=5), epochs=3, checkpoint=path), result)
 
 
+class Augmented:
+    """Noise on the inputs and, if asked, a new order, mixed rows or noise on the targets."""
+
+    X = np.random.default_rng(0).normal(size=(2000, 4)) + np.array([0, 0, 0, 1000])
+    Y = X[:, 0] + X[:, 1]
+
+    def __init__(self, way, seed, x=X, y=Y):
+        self.way, self.rng, self.x, self.y = way, np.random.default_rng(seed), x, y
+
+    def __iter__(self):
+        order = np.arange(2000) if self.way == "in order" else self.rng.permutation(2000)
+        for rows in order.reshape(-1, 100):
+            x, y = self.x[rows] + self.rng.normal(0, 0.3, (100, 4)), self.y[rows]
+            if self.way == "mixed":
+                share = self.rng.beta(0.4, 0.4)
+                x, y = (share * a + (1 - share) * a[::-1] for a in (x, y))
+            yield x, y + (self.rng.normal(0, 0.3, 100) if self.way == "noisy targets" else 0)
+
+
+@pytest.mark.parametrize("way", ["in order", "shuffled", "mixed", "noisy targets"])
+def test_a_loader_that_augments_does_not_answer_for_other_data(way, path):
+    def fit(*arguments, **data):
+        return jaxnn.fit(MLP((4, 1)), Augmented(way, *arguments, **data), epochs=1, checkpoint=path)
+
+    first, x, y = fit(0), Augmented.X, Augmented.Y
+    for seed in range(1, 20):
+        assert_same(fit(seed), first)
+    others = [{"y": -y}, {"y": y + 1}, {"y": y[::-1]}, {"y": x[:, 2]}, {"x": x + 1}]
+    if way in ("in order", "shuffled"):
+        others.append({"y": one_changed(y)})
+    for data in others:
+        with pytest.raises(ValueError, match="training data differs"):
+            fit(1, **data)
+
+
+def test_a_schedule_that_differs_only_later_is_another_optimizer(path):
+    def sgd(drop_at):
+        return optax.sgd(optax.piecewise_constant_schedule(0.1, {drop_at: 0.1}))
+
+    jaxnn.fit(**RUN, optimizer=sgd(30), checkpoint=path, callback=stop_at(2))
+    with pytest.raises(ValueError, match="schedule"):
+        jaxnn.fit(**RUN, optimizer=sgd(35), checkpoint=path)
+
+
+def test_own_functions_are_known_by_their_values(path):
+    def fit(a, b):
+        wave = jaxnn.Activation("wave", lambda z: jnp.sin(a * z), lambda z: a * jnp.cos(a * z))
+        loss = jaxnn.Loss("own", lambda a, y: b * ((a - y) ** 2).sum(-1), lambda a, y: b * (a - y))
+        net = MLP((4, 3, 1), activation=wave, loss=loss)
+        return jaxnn.fit(net, X, Y, epochs=1, checkpoint=path)
+
+    assert_same(fit(1, 1), fit(1, 1))
+    with pytest.raises(ValueError, match="your activation 'wave' computes other values"):
+        fit(2, 1)
+    with pytest.raises(ValueError, match="your loss 'own' computes other values"):
+        fit(1, 2)
+
+
+def test_two_runs_cannot_share_a_checkpoint(path):
+    def intrude(report):
+        if report.epoch == 1:
+            with pytest.raises(OSError, match="another run is using it"):
+                jaxnn.fit(**RUN, checkpoint=path)
+
+    result = jaxnn.fit(**RUN, checkpoint=path, callback=intrude)
+    assert os.listdir(path.parent) == [path.name]
+    with locked(path):  # any number may read a finished one
+        assert_same(jaxnn.fit(**RUN, checkpoint=path), result)
+
+
+def test_damage_to_the_optimizers_state_is_found(path):
+    jaxnn.fit(**RUN, checkpoint=path, callback=stop_at(2))
+    state = max(
+        (a for n, a in read_file(path)[1].items() if n.startswith("optimizer")), key=np.size
+    )
+    path.write_bytes(path.read_bytes().replace(state.tobytes(), (2 * state).tobytes()))
+    for read in (jaxnn.load, lambda path: jaxnn.fit(**RUN, checkpoint=path)):
+        with pytest.raises(ValueError, match="damaged"):
+            read(path)
+
+
 def test_other_files_are_left_alone(path):
     jaxnn.save(path, NET, jaxnn.init(NET, 0))
     for content, message in [
@@ -181,3 +266,16 @@ def test_a_version_1_checkpoint_resumes(path):
     assert epochs == [3, 4]
     assert result.history["loss"][:2] == [1.1365859508514404, 1.2371941089630127]
     assert result.history["val_loss"][-1] < result.history["val_loss"][0]
+
+
+@pytest.mark.parametrize("name", runs.RUNS)
+def test_a_version_2_checkpoint_ends_where_its_release_did(name, path):
+    folder, run, epochs = Path(runs.__file__).parent, runs.RUNS[name] | {"epochs": runs.EPOCHS}, []
+    shutil.copy(folder / f"checkpoint-{name}-v2.safetensors", path)
+    assert jaxnn.load(path)[0] == run["net"]
+    jaxnn.fit(**run, checkpoint=path, callback=stop_at(3))  # which writes it in today's format
+    result = jaxnn.fit(**run, checkpoint=path, callback=lambda report: epochs.append(report.epoch))
+    assert epochs == [4, 5]
+    ending = jaxnn.load(folder / f"ending-{name}-v2.safetensors")
+    outputs = jaxnn.predict(run["net"], result.params, runs.X)
+    assert error(outputs, jaxnn.predict(*ending, runs.X)) < 1e-4

@@ -170,3 +170,11 @@ def test_predict_compiles_for_few_row_counts(rng, compilations):
     for rows in range(1, 300):
         jaxnn.predict(net, params, np.zeros((rows, 4)))
     assert len(compilations) <= 10
+
+
+def test_an_option_that_xla_has_dropped_is_left_out(monkeypatch):
+    net, data = MLP((4, 11, 3), loss="cross_entropy"), blobs(40)
+    monkeypatch.setitem(compiling.CPU_OPTIONS, "xla_gone_in_a_later_release", True)
+    monkeypatch.setitem(compiling.CPU_OPTIONS, "xla_gone_too", 1)
+    losses = jaxnn.fit(net, *data).history["loss"]
+    assert losses[-1] < losses[0] / 2

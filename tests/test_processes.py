@@ -18,6 +18,7 @@ from support import assert_same, blobs, error
 
 import jaxnn
 from jaxnn import MLP
+from jaxnn.storage import read_file
 from jaxnn.training import checkpoints, sources
 from jaxnn.training.chunks import Layout
 
@@ -94,6 +95,17 @@ def work(process, address, job):
 
         jaxnn.fit(NET, **run, checkpoint=path, callback=die)
 
+    if job == "terminate":
+        checkpoints._TRAINING_PER_WRITE = 1e9  # so the signal itself must save
+
+        def terminate(report):
+            if process == 1 and report.epoch == 3:
+                os.kill(os.getpid(), signal.SIGTERM)
+
+        attempt()
+        os.kill(os.getpid(), signal.SIGTERM)  # between runs, JAX's own handler notes it
+        jaxnn.fit(NET, **run, checkpoint=path, callback=terminate)
+
     epochs, loader = [], {"y": None, "batch_size": None}
     found = {
         "resumed": attempt(checkpoint=path, callback=lambda report: epochs.append(report.epoch)),
@@ -146,6 +158,11 @@ def test_the_guides_example(tmp_path):
     logs = [(tmp_path / f"log{i}").read_text() for i in range(2)]
     (loss,) = {re.search(r"epoch=5, loss=([\d.]+)", log)[1] for log in logs}
     assert float(loss) < 0.2
+
+
+def test_sigterm_to_one_process_saves_and_stops_both(tmp_path):
+    assert launch(tmp_path, "terminate") == [143, 143], (tmp_path / "log0").read_text()
+    assert len(read_file(tmp_path / "checkpoint0")[1]["history.loss"]) == 3
 
 
 def one_process(batches):

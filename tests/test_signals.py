@@ -100,6 +100,38 @@ def test_ctrl_c_inside_an_epoch(with_checkpoint, tmp_path, monkeypatch):
         assert_same(train(**options), train())
 
 
+TERMINATED = """
+import os, signal, sys, jaxnn, test_signals
+jaxnn.training.checkpoints._TRAINING_PER_WRITE = 1e9  # so the signal itself must save
+def terminate(report):
+    if report.epoch == 7:
+        os.kill(os.getpid(), signal.SIGTERM)
+test_signals.train(checkpoint=sys.argv[1], callback=terminate)
+"""
+
+
+def test_sigterm_saves_and_exits(tmp_path):
+    path = tmp_path / "run"
+    child = subprocess.run([sys.executable, "-c", TERMINATED, path], cwd=os.path.dirname(__file__))
+    assert child.returncode == 128 + signal.SIGTERM
+    assert len(read_file(path)[1]["history.loss"]) == 7
+    assert os.listdir(tmp_path) == ["run"]
+
+
+def test_sigterm_is_left_as_it_was_found(tmp_path):
+    seen = []
+    train(checkpoint=tmp_path / "first")
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    signal.signal(signal.SIGTERM, lambda *_: seen.append("the program's own handler"))
+    try:
+        train(
+            checkpoint=tmp_path / "second", callback=lambda _: signal.raise_signal(signal.SIGTERM)
+        )
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    assert len(seen) == 30
+
+
 def test_long_epochs_are_cut_into_short_calls(monkeypatch):
     clock, timer, spans = [0.0], pace.Pace(Team()), []
     monkeypatch.setattr(pace.time, "perf_counter", lambda: clock[0])

@@ -4,6 +4,8 @@ import errno
 import json
 import os
 import pickle
+import tracemalloc
+from dataclasses import replace
 from pathlib import Path
 
 import jax
@@ -17,7 +19,7 @@ from support import error, networks, random_params
 
 import jaxnn
 from jaxnn import MLP, losses
-from jaxnn.storage import read_file
+from jaxnn.storage import files, read_file
 
 FIXTURES = Path(__file__).parent / "fixtures"
 NET = MLP((3, 4, 2))
@@ -63,6 +65,68 @@ def test_a_version_1_model_opens():
     assert_allclose(jaxnn.predict(net, params, [1, -2, 3]), [1.0327706, -0.7030231], rtol=1e-5)
 
 
+def test_a_version_2_model_opens():
+    net, params = jaxnn.load(FIXTURES / "ending-recipe-v2.safetensors")
+    assert net == MLP((4, 8, 3), loss="cross_entropy", dropout=0.2, norm="batch")
+    assert_allclose(jaxnn.predict(net, params, [3, 33, 4, 9]), [0.299423, 0.425467, 0.27511], 1e-5)
+
+
+def test_any_flipped_bit_is_called_damage(path):
+    whole = path.read_bytes()
+    for place in range(len(whole)):
+        for bit in (0, 1 + place % 7):
+            path.write_bytes(whole[:place] + bytes([whole[place] ^ 1 << bit]) + whole[place + 1 :])
+            with pytest.raises(ValueError, match="damaged"):
+                jaxnn.load(path)
+
+
+def test_safetensors_reads_what_is_written(path, rng):
+    tensors = {
+        name: rng.integers(9, size=3).astype(name) for name in ("?", "i1", ">u4", "f2", "f8")
+    }
+    tensors |= {"bare": np.float32(2), "empty": np.ones((0, 3)), "turned": rng.random((2, 3)).T}
+    jaxnn.storage.write_file(path, NET, tensors, {"note": 'é"'})
+    np.testing.assert_equal(safetensors.numpy.load_file(path), tensors)
+    np.testing.assert_equal(read_file(path)[1], tensors)
+
+
+def test_saving_makes_no_copy(path):
+    params = jaxnn.init(net := MLP((1000, 1000, 1)), 0)
+    tracemalloc.start()
+    jaxnn.save(path, net, params)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < path.stat().st_size / 10
+
+
+def test_what_could_not_be_loaded_is_not_saved(path, rng):
+    first, last = random_params(NET, rng).layers
+    with pytest.raises(ValueError, match=r"layers\.1\.b as complex"):
+        jaxnn.save(path, NET, jaxnn.Params((first, last._replace(b=last.b * 1j))))
+    assert jaxnn.load(path)[0] == NET
+
+
+def test_an_altered_built_in_loss_is_the_users_own(path, rng):
+    net = replace(NET, loss=replace(losses.huber(), output="tanh"))
+    jaxnn.save(path, net, random_params(net, rng))
+    assert jaxnn.load(path, custom=[net.loss])[0] == net
+
+
+@pytest.mark.parametrize("name", ["m" * 255, "é" * 127, "[a]*?"], ids=["long", "wide", "pattern"])
+def test_any_name_that_the_disk_allows(name, path):
+    jaxnn.save(path.with_name(name), *jaxnn.load(path))
+    with files.locked(path.with_name(name)):
+        assert jaxnn.load(path.with_name(name))[0] == NET
+
+
+@pytest.mark.parametrize(("ours", "other"), [("lr0", "lr0.1"), ("a" * 200, "a" * 201), ("?", "b")])
+def test_clearing_drafts_spares_another_files(ours, other, tmp_path):
+    with files._draft(tmp_path / ours) as (_, own), files._draft(tmp_path / other) as (_, kept):
+        files.remove_drafts(tmp_path / ours)
+        assert not os.path.exists(own.name)
+        assert os.path.exists(kept.name)
+
+
 def test_users_own_functions(path, rng):
     # Named like built-in ones, which must not silently take their place.
     own_relu = jaxnn.Activation("relu", jnp.sin, jnp.cos)
@@ -105,7 +169,8 @@ def test_a_foreign_file(content, path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": "3"}, "newer jaxnn: it has format version 3"),
+        ({"format_version": "4"}, "newer jaxnn: it has format version 4"),
+        ({"format_version": "3"}, "is damaged.*checksum"),
         ({"network": "{"}, "is damaged"),
         ({"network": json.dumps({"sizes": [3, 5, 2]})}, r"is damaged.*layers\.0\.w"),
         ({"network": json.dumps({"sizes": [3, 4]})}, r"is damaged.*no place for layers\.1"),
@@ -113,7 +178,7 @@ def test_a_foreign_file(content, path):
 )
 def test_altered_metadata(change, message, path):
     metadata, tensors = read_file(path)
-    safetensors.numpy.save_file(tensors, path, metadata | change)
+    safetensors.numpy.save_file(tensors, path, metadata | {"format_version": "2"} | change)
     with pytest.raises(ValueError, match=message):
         jaxnn.load(path)
 
@@ -140,3 +205,32 @@ def test_saving_keeps_links_and_permissions(path, rng):
     assert link.is_symlink()
     assert path.stat().st_mode & 0o777 == 0o600
     assert error(jaxnn.load(path)[1], params) == 0
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o640])
+def test_a_draft_is_never_more_open_than_its_file(mode, path, monkeypatch):
+    def spy(name, flags, mode):
+        descriptor = open_file(name, flags, mode)
+        modes.append(os.fstat(descriptor).st_mode & 0o777)
+        return descriptor
+
+    modes, open_file, model = [], os.open, jaxnn.load(path)
+    path.chmod(mode)
+    monkeypatch.setattr(os, "open", spy)
+    jaxnn.save(path, *model)
+    assert modes == [0o600]
+    assert path.stat().st_mode & 0o777 == mode
+
+
+@pytest.mark.skipif(os.name != "posix" or os.geteuid(), reason="only root can give files away")
+def test_saving_keeps_the_owner_and_opens_to_no_other_group(path, monkeypatch):
+    def refuse(*_):
+        raise PermissionError
+
+    os.chown(path, 1234, 5678)
+    path.chmod(0o660)
+    jaxnn.save(path, *jaxnn.load(path))
+    assert (path.stat().st_uid, path.stat().st_gid) == (1234, 5678)
+    monkeypatch.setattr(os, "chown", refuse)
+    jaxnn.save(path, *jaxnn.load(path))
+    assert path.stat().st_mode & 0o777 == 0o600

@@ -16,12 +16,12 @@ from jaxnn.checks.arguments import flag
 from jaxnn.checks.arrays import as_numbers, column_names
 from jaxnn.checks.batches import Batch, check_some_weight, check_weights
 from jaxnn.checks.values import blocks
-from jaxnn.files import PathLike
 from jaxnn.parameters import Params
 from jaxnn.sklearn import columns, encoding, ensemble, planning, saving
 from jaxnn.sklearn.encoding import Encoded
 from jaxnn.sklearn.members import Share, hold_out, share_out
 from jaxnn.sklearn.recipe import first_params
+from jaxnn.storage.files import PathLike
 
 
 class BaseMLP(BaseEstimator, ABC):

@@ -10,10 +10,10 @@ import numpy as np
 
 from jaxnn import storage
 from jaxnn.activations import Activation
-from jaxnn.files import PathLike
 from jaxnn.parameters import blank_params, check_params, named_leaves
 from jaxnn.sklearn.columns import Column
 from jaxnn.sklearn.encoding import Encoder
+from jaxnn.storage.files import PathLike
 
 # Under these names in the file. Those that an estimator lacks are left out.
 _ATTRIBUTES = (

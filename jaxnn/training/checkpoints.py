@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -11,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxnn import storage
-from jaxnn.files import PathLike, check_writable, remove_drafts
 from jaxnn.parameters import named_leaves
+from jaxnn.storage.files import PathLike, check_writable, locked, remove_drafts
 from jaxnn.training.identity import differences, identify
 from jaxnn.training.recipe import Recipe
 from jaxnn.training.results import Progress
@@ -22,15 +23,20 @@ _TRAINING_PER_WRITE = 10  # short epochs share a write, to keep writing near a t
 _COUNTERS = ("epoch", "best_epoch", "first_loss")
 
 
-class Checkpoint:
-    """One run's file. Of several processes, only the first reads and writes it."""
+class Checkpoint(ExitStack):
+    """One run's file, locked from `resume` to the end of the `with` block.
+
+    Of several processes, only the first reads and writes it.
+    """
 
     def __init__(self, path: PathLike, run: Run) -> None:
+        super().__init__()
         self.path, self.run, self.team = path, run, run.data.devices.team
         self.saved_epoch, self.next_write = 0, 0.0
 
     def resume(self) -> tuple[Run, Progress]:
         """Return the saved run, or the start if there is none. Refuse another run's file."""
+        lock_error = self._lock() if self.team.leads else None
         progress = self.run.start()
         self.identity = identify(self.run, progress.opt_state)
         # An empty file, as from tempfile, holds nothing to lose.
@@ -39,9 +45,18 @@ class Checkpoint:
             self.run, progress = self._read(progress, *saved)
             self.saved_epoch = progress.epoch
         if self.team.leads and not self.run.is_finished(progress):
+            if lock_error:
+                raise lock_error
             check_writable(self.path)
             remove_drafts(self.path)
         return self.run, progress
+
+    def _lock(self) -> OSError | None:
+        """Return any error: a finished run can be read without the lock, from a read-only disk."""
+        try:
+            return self.enter_context(locked(self.path))
+        except OSError as error:
+            return error
 
     def save_if_due(self, progress: Progress) -> None:
         if time.monotonic() >= self.next_write:

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 
 from jaxnn.network import MLP
+from jaxnn.runtime.forks import check_not_forked
 from jaxnn.training.devices import Hardware
 
 PROGRAMS_KEPT = 32  # for each function. JAX would keep thousands, at megabytes each.
@@ -24,17 +25,33 @@ def _signature(*arguments: Any) -> Hashable:
     return structure, *(getattr(leaf, "shape", ()) for leaf in leaves)
 
 
-def bounded_jit(function: Function, kind: Function = _signature, **options: Any) -> Function:
-    """Keep compiled code for only the most recently used kinds of arguments."""
+def bounded_jit(
+    function: Function, kind: Function = _signature, compiler_options: dict[str, Any] | None = None
+) -> Function:
+    """Keep compiled code for only the most recently used kinds of arguments.
+
+    XLA's options only add speed, and any release may drop one. Those that it refuses are left out.
+    """
+    refused: set[str] = set()
 
     @lru_cache(PROGRAMS_KEPT)
-    def program(_: Hashable) -> Function:
+    def program(_: Hashable, left_out: frozenset[str]) -> Function:
+        options = {k: v for k, v in (compiler_options or {}).items() if k not in left_out}
         # JAX frees a function's code when the function goes, so each kind has its own copy.
-        return jax.jit(wraps(function)(partial(function)), **options)
+        return jax.jit(wraps(function)(partial(function)), compiler_options=options or None)
 
     @wraps(function)
     def call(*arguments: Any) -> Any:
-        return program(kind(*arguments))(*arguments)
+        check_not_forked()
+        left_out = frozenset(refused)
+        try:
+            return program(kind(*arguments), left_out)(*arguments)
+        except jax.errors.JaxRuntimeError as error:
+            named = {name for name in compiler_options or () if name in str(error)}
+            if named <= left_out:
+                raise
+            refused.update(named)
+        return call(*arguments)
 
     return call
 

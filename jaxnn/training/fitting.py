@@ -9,9 +9,10 @@ from jax.sharding import Mesh
 from jax.typing import DTypeLike
 
 from jaxnn.checks.arguments import flag, one_or_several
-from jaxnn.files import PathLike
 from jaxnn.network import MLP
 from jaxnn.parameters import Params
+from jaxnn.runtime.signals import exiting_on_sigterm
+from jaxnn.storage.files import PathLike
 from jaxnn.training.datasets import open_dataset
 from jaxnn.training.devices import Devices
 from jaxnn.training.identity import check_agreement
@@ -93,7 +94,8 @@ def fit(
         array([0, 1, 1, 0])
     """
     devices = Devices(mesh)
-    with devices.in_use():
+    sigterm = exiting_on_sigterm(saves=checkpoint is not None, waits=devices.team.size > 1)
+    with sigterm, devices.in_use():
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be a function of one EpochReport, not {callback!r}.")
         show = None if progress is None else flag("progress", progress)

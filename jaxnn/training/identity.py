@@ -1,7 +1,6 @@
 """What makes two calls of `fit` the same run: to resume one, or to share it among processes."""
 
 import hashlib
-import zlib
 from typing import Any
 
 import jax
@@ -9,15 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from jaxnn import activations, losses
 from jaxnn.network import MLP
 from jaxnn.parameters import Params, blank_params, named_leaves
 from jaxnn.storage import describe
-from jaxnn.training.datasets import Dataset
+from jaxnn.training import fingerprints
 from jaxnn.training.recipe import GivenOptimizer, Recipe
 from jaxnn.training.runs import Run
 from jaxnn.training.settings import Settings
-from jaxnn.training.sources import Loader
 from jaxnn.training.team import Team
+
+_FIRST_STEPS, _LATER_STEPS = 4, 32  # of an optimiser's trial
 
 
 def identify(run: Run, opt_state: Any) -> dict[str, Any]:
@@ -37,12 +38,14 @@ def identify(run: Run, opt_state: Any) -> dict[str, Any]:
         settings["learning_rate"] = float(f"{recipe.learning_rate:.6g}")
         settings["weight_decay"] = float(f"{recipe.weight_decay:.6g}")
     state = {name: list(leaf.shape) for name, leaf in named_leaves(opt_state).items()}
+    steps = run.schedule.epochs * run.steps_an_epoch
     return {
         "settings": settings,
-        "optimizer": {"state": state, "trial": _try_optimizer(run.net, run.settings)},
+        "optimizer": {"state": state, "trial": _try_optimizer(run.net, run.settings, steps)},
+        "functions": _try_functions(run),
         "params": _hash_params(run.settings.params),
-        "training": _fingerprint(run.data),
-        "validation": run.validation and _fingerprint(run.validation.data),
+        "training": fingerprints.take(run.data),
+        "validation": run.validation and fingerprints.take(run.validation.data),
     }
 
 
@@ -54,7 +57,7 @@ def check_agreement(team: Team, net: MLP, settings: Settings, given: dict[str, A
     facts |= vars(settings) | {
         "key": settings.key_numbers,
         "params": _hash_params(settings.params),
-        "optimizer": str(_try_optimizer(net, settings)),
+        "optimizer": str(_try_optimizer(net, settings, 0)),
     }
     facts |= {name: "left out" if value is None else "given" for name, value in given.items()}
     first, *others = team.share(facts)
@@ -78,11 +81,16 @@ def differences(
     found += _unequal(saved["settings"], ours["settings"])
     if not found:  # the optimiser's state follows the network, so it would only repeat that
         found += _optimizer_differences(saved["optimizer"], ours["optimizer"])
+        found += [
+            f"your {name} computes other values"
+            for name, values in saved.get("functions", {}).items()  # from format 3 on
+            if not _are_close(values, ours["functions"].get(name, []))
+        ]
     if saved["params"] != ours["params"]:
         found.append("the starting params differ")
     held_out = run.validation.data if run.validation else None
     for name, data in (("training", run.data), ("validation", held_out)):
-        if parts := _data_differences(data, saved[name] or {}, ours[name] or {}):
+        if parts := fingerprints.differences(data, saved[name] or {}, ours[name] or {}):
             found.append(f"the {name} data differs ({', '.join(parts)})")
     return found
 
@@ -92,29 +100,54 @@ def _hash_params(params: Params | None) -> str | None:
     return hashlib.sha256(b"".join(leaves)).hexdigest() if leaves else None
 
 
-def _try_optimizer(net: MLP, settings: Settings) -> list[float]:
+def _try_functions(run: Run) -> dict[str, list[float]]:
+    """A file holds only the names of the user's own functions. Their values tell them apart."""
+    net, tried = run.net, {}
+    z = np.linspace(-7.3, 7.7, 16, dtype=np.float32)[:, None]
+    for layer in net.plan:
+        if layer.activation not in activations.OUTPUT.values():
+            inputs = z + np.linspace(0, 1, layer.outputs, dtype=np.float32)[None]
+            values = layer.activation.function(jnp.asarray(inputs))
+            tried[f"activation {layer.activation.name!r}"] = np.asarray(values)[:, -1].tolist()
+    if isinstance(loss := net.loss, losses.Loss):
+        outputs = np.tile(np.exp(z - 4), net.sizes[-1])
+        values = loss.function(jnp.asarray(outputs), jnp.asarray(outputs[::-1]), *loss.args)
+        tried[f"loss {loss.name!r}"] = np.arcsinh(values).tolist()
+    return tried
+
+
+def _try_optimizer(net: MLP, settings: Settings, steps: int) -> list[float]:
     if settings.optimizer is None:
         return []
-    return np.asarray(_trial_steps(net, GivenOptimizer(settings.optimizer))).tolist()
+    counts = np.linspace(0, steps, _LATER_STEPS).astype(np.int32)
+    return np.asarray(_trial_steps(net, GivenOptimizer(settings.optimizer), counts)).tolist()
 
 
 @jax.jit
-def _trial_steps(net: MLP, recipe: GivenOptimizer) -> jax.Array:
-    """An optax optimiser hides its rate in a closure. How far it steps on a fixed bowl shows it."""
+def _trial_steps(net: MLP, recipe: GivenOptimizer, counts: jax.Array) -> jax.Array:
+    """An optax optimiser hides its rate in a closure. How far it steps on a fixed bowl shows it:
+    a few times from the start, and then once from each of `counts`, which a schedule reads.
+    """
     optimizer = optax.with_extra_args_support(recipe.optimizer(net))
+    ones = jax.tree.map(jnp.ones_like, blank_params(net))
 
     def bowl(point: Params) -> jax.Array:
         return optax.tree.norm(point, squared=True) / 2  # its gradient is the point itself
 
-    def step(state: tuple[Params, Any], _: None) -> tuple[tuple[Params, Any], jax.Array]:
-        point, opt_state = state
+    def step(state: tuple[Params, Any], count: jax.Array) -> tuple[tuple[Params, Any], jax.Array]:
+        def skip_ahead(path: Any, leaf: jax.Array) -> jax.Array:
+            is_count = getattr(path[-1], "name", None) == "count"
+            return jnp.where(count < 0, leaf, count.astype(leaf.dtype)) if is_count else leaf
+
+        point, opt_state = jax.tree.map_with_path(skip_ahead, state)
+        point = optax.tree.where(count < 0, point, ones)
         updates, opt_state = optimizer.update(
             point, opt_state, point, value=bowl(point), grad=point, value_fn=bowl
         )
         return (optax.apply_updates(point, updates), opt_state), optax.tree.norm(updates)
 
-    ones = jax.tree.map(jnp.ones_like, blank_params(net))
-    return jax.lax.scan(step, (ones, optimizer.init(ones)), length=4)[1]
+    counts = jnp.pad(counts, (_FIRST_STEPS, 0), constant_values=-1)
+    return jax.lax.scan(step, (ones, optimizer.init(ones)), counts)[1]
 
 
 def _unequal(saved: dict[str, Any], ours: dict[str, Any], prefix: str = "") -> list[str]:
@@ -128,40 +161,12 @@ def _unequal(saved: dict[str, Any], ours: dict[str, Any], prefix: str = "") -> l
 def _optimizer_differences(saved: dict[str, Any], ours: dict[str, Any]) -> list[str]:
     if saved["state"] != ours["state"]:
         return ["the optimizer has another structure"]
-    # Loosely, since another device rounds differently.
-    tolerance = 1e-5 * np.nanmax([0, *saved["trial"]])
-    if not np.allclose(saved["trial"], ours["trial"], rtol=2e-3, atol=tolerance, equal_nan=True):
+    if not _are_close(saved["trial"], ours["trial"][: len(saved["trial"])]):  # format 2 has fewer
         return ["the optimizer takes other steps (another learning rate, schedule or decay)"]
     return []
 
 
-def _fingerprint(data: Dataset) -> dict[str, str]:
-    """Hashes of the values as the network reads them.
-
-    "rows" is a sum over the rows, so neither a loader's shuffling nor the way that processes share
-    them changes it. Where the rows do have one order, each array is hashed in that order too.
-    """
-    source, team = data.source, data.devices.team
-    total = 0
-    digests: dict[str, Any] = {}
-    for batch in source.checked_batches():
-        named = zip(("x", "y", "sample_weight"), batch, strict=True)
-        arrays = {name: np.ascontiguousarray(a, source.dtype) for name, a in named if a is not None}
-        total += sum(map(zlib.crc32, np.column_stack(list(arrays.values()))))
-        if team.size == 1 and not isinstance(source, Loader):
-            for name, array in arrays.items():
-                digests.setdefault(name, hashlib.sha256()).update(array.data)
-    in_order = {name: digest.hexdigest() for name, digest in digests.items()}
-    return in_order | {"rows": str(sum(team.share(total)))}
-
-
-def _data_differences(
-    data: Dataset | None, saved: dict[str, str], ours: dict[str, str]
-) -> list[str]:
-    names = ["x", "y", "sample_weight"] if "x" in saved and "x" in ours else ["rows"]
-    if data is None:
-        return ["there is none now"] if saved else []
-    parts = [name for name in names if saved.get(name) != ours.get(name)]
-    # A loader that augments or drops rows at random differs even from itself.
-    might_vary = isinstance(data.source, Loader) and saved.keys() == {"rows"}
-    return [] if parts and might_vary and _fingerprint(data) != ours else parts
+def _are_close(saved: list[float], ours: list[float]) -> bool:
+    """Loosely, since another device rounds differently."""
+    tolerance = 1e-5 * np.max(np.abs(saved), initial=0, where=np.isfinite(saved))
+    return len(saved) == len(ours) and np.allclose(saved, ours, 2e-3, tolerance, equal_nan=True)

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from jaxnn.files import PathLike
+from jaxnn.runtime.signals import exiting_on_sigterm
+from jaxnn.storage.files import PathLike
 from jaxnn.training.checkpoints import Checkpoint
 from jaxnn.training.epochs import EpochRunner
 from jaxnn.training.results import EpochReport, FitResult, Progress
@@ -22,8 +23,16 @@ Callback = Callable[[EpochReport], object]
 def train(
     run: Run, path: PathLike | None, callback: Callback | None, show: bool | None
 ) -> FitResult:
-    devices, file = run.data.devices, None if path is None else Checkpoint(path, run)
-    run, start = file.resume() if file else (run, run.start())
+    if path is None:
+        return _train(run, run.start(), None, callback, show)
+    with Checkpoint(path, run) as file:
+        return _train(*file.resume(), file, callback, show)
+
+
+def _train(
+    run: Run, start: Progress, file: Checkpoint | None, callback: Callback | None, show: bool | None
+) -> FitResult:
+    devices = run.data.devices
     params, opt_state = devices.replicate((start.params, start.opt_state))
     members = [start._replace(params=params, opt_state=opt_state)]
     has_callback = any(devices.team.share(callback is not None))
@@ -66,7 +75,11 @@ def open_epochs(
     """Each turn of the iterator moves `members` forward, in place, by an epoch or a few."""
     platform = runs[0].data.devices.hardware.platform
     at_once = 1 if runs[0].is_streamed else len(runs)  # only data on the device can be shared
-    with _progress_bar(runs[0], members[0], show) as bar, open_stack(at_once, platform) as stack:
+    with (
+        exiting_on_sigterm(saves=False, waits=False),
+        _progress_bar(runs[0], members[0], show) as bar,
+        open_stack(at_once, platform) as stack,
+    ):
         runner = EpochRunner(runs, stack, bar.update, one_at_a_time)
 
         def turns() -> Iterator[None]:

@@ -13,12 +13,14 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
+from jaxnn.runtime.signals import EXIT_STATUS, exit_if_terminated
 from jaxnn.training.buffers import capacity, padded
 
 T = TypeVar("T")
 
 
 class _Failure(NamedTuple):
+    is_exit: bool
     is_bad_input: bool
     message: str
 
@@ -32,12 +34,15 @@ class Team:
 
     def share(self, value: T) -> list[T]:
         """Return every process's value, or raise the error that one reports instead."""
+        exit_if_terminated()
         if self.size == 1:
             return [value]
         values = _gather(value)
         for process, found in enumerate(values):
             if isinstance(found, _Failure):
                 self.stopped = True
+                if found.is_exit:
+                    raise SystemExit(EXIT_STATUS)
                 kind = ValueError if found.is_bad_input else RuntimeError
                 raise kind(f"Process {process} stopped with {found.message}")
         return values
@@ -63,9 +68,9 @@ class Team:
             # After a fault in JAX's own calls, such as a lost process, no meeting can be held.
             if self.size > 1 and not self.stopped and not _is_from_jax(error):
                 with suppress(Exception):  # the first error is the one to report
-                    _gather(
-                        _Failure(isinstance(error, ValueError), f"{type(error).__name__}: {error}")
-                    )
+                    is_exit = isinstance(error, SystemExit) and error.code == EXIT_STATUS
+                    message = f"{type(error).__name__}: {error}"
+                    _gather(_Failure(is_exit, isinstance(error, ValueError), message))
             raise
 
 

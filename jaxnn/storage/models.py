@@ -1,19 +1,15 @@
-"""Saving and loading: one safetensors file, with the network's description in its metadata."""
+"""Saving and loading a model: its arrays as tensors, and its network's description as JSON."""
 
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 import jax
-import numpy as np
-import safetensors
-import safetensors.numpy
 
 from jaxnn import losses
 from jaxnn.activations import Activation
-from jaxnn.files import PathLike, write_atomically
 from jaxnn.losses import Loss
 from jaxnn.network import MLP
 from jaxnn.parameters import (
@@ -24,8 +20,10 @@ from jaxnn.parameters import (
     dtype_of,
     named_leaves,
 )
+from jaxnn.runtime.forks import check_not_forked
+from jaxnn.storage.files import PathLike
+from jaxnn.storage.tensors import damaged, read_file, write_tensors
 
-FORMAT_VERSION = 2
 _LOSS_MAKERS: dict[str, Callable[..., Loss]] = {"huber": losses.huber, "quantile": losses.quantile}
 
 
@@ -74,6 +72,7 @@ def load(path: PathLike, *, custom: Sequence[Activation | Loss] = ()) -> tuple[M
 def read_network(
     path: PathLike, metadata: Mapping[str, str], custom: Sequence[Activation | Loss]
 ) -> MLP:
+    check_not_forked()  # the arrays will go to the device
     if not isinstance(custom, Sequence) or not all(
         isinstance(item, Activation | Loss) for item in custom
     ):
@@ -102,56 +101,7 @@ def write_model(
 def write_file(
     path: PathLike, net: MLP, tensors: Mapping[str, Any], extra_metadata: Mapping[str, str]
 ) -> None:
-    metadata = {
-        "format": "jaxnn",
-        "format_version": str(FORMAT_VERSION),
-        "network": json.dumps(describe(net)),
-        **extra_metadata,
-    }
-    # safetensors copies an array's memory as it lies, so a transposed view must be put in order.
-    in_order = {name: np.asarray(array, order="C") for name, array in tensors.items()}
-    write_atomically(path, safetensors.numpy.save(in_order, metadata))
-
-
-def read_file(path: PathLike, only: str = "") -> tuple[dict[str, str], dict[str, np.ndarray]]:
-    """Return a jaxnn file's metadata, and the tensors whose names start with `only`."""
-    with open(path, "rb") as raw:
-        start = raw.read(32)
-    try:
-        with safetensors.safe_open(path, framework="numpy") as file:
-            metadata = file.metadata() or {}
-            _check_format(path, metadata)
-            names = [name for name in file.keys() if name.startswith(only)]  # noqa: SIM118
-            return metadata, {name: file.get_tensor(name) for name in names}
-    except safetensors.SafetensorError as error:
-        # Ours begin with the header's length in 8 bytes, the last four zero, then the metadata.
-        if b'\0\0\0\0{"__metadata__"'.startswith(start[4:23]):
-            raise ValueError(
-                f"{os.fspath(path)} is truncated or damaged ({error}). Copy or save it again."
-            ) from error
-        raise ValueError(
-            f"{os.fspath(path)} is not a jaxnn file: it is not in the safetensors format."
-        ) from error
-
-
-def damaged(path: PathLike, reason: str) -> ValueError:
-    return ValueError(f"{os.fspath(path)} is damaged: {reason}")
-
-
-def _check_format(path: PathLike, metadata: dict[str, str]) -> None:
-    if metadata.get("format") != "jaxnn":
-        raise ValueError(
-            f"{os.fspath(path)} is not a jaxnn file: another program wrote these tensors. "
-            "Read them with safetensors and pass them to jaxnn.from_weights."
-        )
-    version = metadata.get("format_version", "")
-    if not version.isdecimal():
-        raise damaged(path, f"its format version is {version!r}")
-    if int(version) > FORMAT_VERSION:
-        raise ValueError(
-            f"{os.fspath(path)} was saved by a newer jaxnn: it has format version {version}, and "
-            f"this release reads up to {FORMAT_VERSION}. Upgrade jaxnn."
-        )
+    write_tensors(path, tensors, {"network": json.dumps(describe(net)), **extra_metadata})
 
 
 def describe(net: MLP) -> dict[str, Any]:
@@ -164,7 +114,7 @@ def describe(net: MLP) -> dict[str, Any]:
         if not isinstance(value, Activation | Loss):
             return value
         maker = _LOSS_MAKERS.get(value.name)
-        if isinstance(value, Loss) and maker and value.function is maker().function:
+        if isinstance(value, Loss) and maker and value == replace(maker(), args=value.args):
             return {"loss": value.name, "args": list(value.args)}
         if own.setdefault((type(value), value.name), value) != value:
             raise ValueError(f"Two different activations are named {value.name!r}. Rename one.")
