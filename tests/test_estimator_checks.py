@@ -1,10 +1,7 @@
 """scikit-learn's own checks of an estimator."""
 
 import pytest
-from sklearn.utils.estimator_checks import (
-    check_dataframe_column_names_consistency,
-    parametrize_with_checks,
-)
+from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from jaxnn.sklearn import MLPClassifier, MLPRegressor
 
@@ -26,7 +23,3 @@ def expected_failures(estimator):
 )
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
-
-
-def test_column_names():
-    check_dataframe_column_names_consistency("MLPClassifier", MLPClassifier(**SMALL))

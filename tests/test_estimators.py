@@ -92,9 +92,25 @@ def test_multi_label():
     assert (classifier().fit(X, sparse.csr_array(y)).predict(X) == y).mean() > 0.93
 
 
-def test_columns_in_another_order_are_refused():
-    with pytest.raises(ValueError, match="same order"):
-        classifier().fit(FRAME, Y).predict(FRAME.iloc[:, ::-1])
+def test_a_very_wide_table_gets_a_network_that_fits_in_memory():
+    x = sparse.random(8, 200_000, density=1e-4, format="csr", random_state=0)
+    model = MLPClassifier(max_iter=1).fit(x, np.arange(8) % 2)
+    assert model.n_members_ * model.net_.weight_count < 1e7
+
+
+def test_class_weight_goes_by_the_labels_own_type():
+    y = (Y > 0).astype(int)
+    as_text = classifier(class_weight={"1": 5}).fit(X, y.astype(str)).predict_proba(X)
+    np.testing.assert_array_equal(
+        as_text, classifier(class_weight={1: 5}).fit(X, y).predict_proba(X)
+    )
+    with pytest.raises(ValueError, match=r"class_weight has \{'1'\}"):
+        classifier(class_weight={"1": 5}).fit(X, y)
+
+
+def test_a_warm_start_cannot_turn_values_into_logarithms():
+    with pytest.raises(ValueError, match="warm start"):
+        regressor(warm_start=True).fit(X, Y).set_params(loss="poisson").fit(X, Y)
 
 
 def test_targets_of_any_size_and_offset():
@@ -228,6 +244,11 @@ def test_a_pipeline_in_worker_processes():
     [
         (classifier(class_weight={"a": 2}), np.array(["a", "b", "c"], object)[Y]),
         (classifier(), Y > 0),
+        (classifier(), np.array(["a", "b", "c"], np.dtypes.StringDType())[Y]),
+        (classifier(), np.array([b"a", b"\xff", b"c"])[Y]),
+        (classifier(), np.array([1, 2, 3], "m8[ns]")[Y]),
+        (classifier(), np.array([1, 2, 3], "M8[ns]")[Y]),
+        (classifier(), np.fromiter([(1, "a"), (2, "b"), (3, "c")], object)[Y]),
         (regressor(loss="quantile", quantile=0.2), X[:, :2]),
     ],
 )

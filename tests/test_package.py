@@ -28,7 +28,7 @@ print(sorted({"sklearn", "onnx", "pandas"} & set(sys.modules)))
 def level(module):
     """A module's row in the table of docs/contributing.md, counting from the bottom."""
     part = module.partition(".")[2].partition(".")[0]
-    rows = [{"training", "storage"}, {"diagnostics"}]
+    rows = [{"training", "storage"}, {"diagnostics", "tables"}]
     rows.append({"sklearn", "plot", "onnx", "__main__", "__init__"})
     return next((i for i, row in enumerate(rows, 1) if part in row), 0)
 

@@ -8,14 +8,14 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from jaxnn.checks.arrays import column_names
-from jaxnn.sklearn import columns, encoding
-from jaxnn.sklearn.members import hold_out
+from jaxnn.tables import columns, encoding
+from jaxnn.tables.frames import as_table
 
 RNG = np.random.default_rng(0)
 NUMBERS = RNG.normal(size=60).round(3)
@@ -25,11 +25,11 @@ DAYS = pd.date_range("2020-01-01", periods=60, freq="37h")
 
 def inputs(x, later=None):
     def read(data):
-        matrix = columns.read(columns.as_table(data), kinds, column_names(data))
-        encoding.check_no_infinity(matrix, column_names(data))
+        matrix = columns.read(table := as_table(data), kinds)
+        encoding.check_no_infinity(matrix, table.names)
         return matrix
 
-    kinds = columns.recognise(columns.as_table(x))
+    kinds = columns.recognise(as_table(x))
     encoder = encoding.measure(read(x), kinds, None, more_to_come=False)
     return encoder.encode(read(x if later is None else later))
 
@@ -68,6 +68,15 @@ def test_untidy_numbers_equal_clean_ones(untidy):
         frame(DAYS.astype(str)),
         frame(DAYS.tz_localize("UTC").tz_convert("Asia/Tokyo")),
         frame(DAYS.astype("datetime64[s]")),
+        frame(DAYS.to_period("h")),
+        *(
+            frame(DAYS.strftime(form))
+            for form in (
+                *("%Y/%m/%d %H:%M", "%d/%m/%Y %H:%M", "%m/%d/%Y %I:%M %p", "%d.%m.%Y %H:%M:%S"),
+                *("%a, %d %b %Y %H:%M", "%B %d, %Y %H:%M", "%Y-%m-%d %H:%M:%S UTC"),
+            )
+        ),
+        frame((DAYS + pd.Timedelta(hours=3)).strftime("%Y-%m-%d %H:%M GMT+3")),
         pl.DataFrame({"a": DAYS.to_pydatetime().tolist()}),
     ],
 )
@@ -77,7 +86,7 @@ def test_dates_in_any_form(dates):
 
 def test_a_date_gives_its_place_in_the_day_and_the_week():
     week_apart = frame([datetime.datetime(2021, 3, day, 6) for day in (1, 8)] + [None])
-    matrix = columns.read(week_apart, [columns.Column("date")], None)
+    matrix = columns.read(as_table(week_apart), [columns.Column("date")])
     assert matrix[:2, 1].tolist() == [6 * 3600] * 2
     assert matrix[0, 2] == matrix[1, 2]
     assert np.isnan(matrix[2]).all()
@@ -100,20 +109,107 @@ def test_pandas_polars_and_lists_agree():
         np.testing.assert_array_equal(inputs(same), expected)
 
 
-@pytest.mark.parametrize("form", ["{:.2f}e", "{:.2f} kg", "${:.2f}", "{:.1f}%"])
-def test_numbers_in_disguise_are_refused(form):
-    text = [form.format(50 + 20 * value) for value in NUMBERS]
-    text = [cell.replace(".", ",").removesuffix("e") for cell in text]
-    with pytest.raises(ValueError, match=r"column 0 \('a'\) looks like numbers.* holds the text"):
+@pytest.mark.parametrize("form", ["{:.2f}kg", "{:,.2f} km/h", "${:,.2f}", "{:.2f}%", "{:,.2f}"])
+@pytest.mark.parametrize("marks", [",.", ".,", " ,", "'."])
+def test_numbers_with_marks_and_one_unit_are_read(form, marks):
+    numbers = (5000 + 2000 * NUMBERS).round(2)
+    text = [form.format(value).translate(str.maketrans(",.", marks)) for value in numbers]
+    np.testing.assert_array_equal(inputs(frame(text)), inputs(frame(numbers)))
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        lambda i: f"{i + 1},{i:03}",
+        lambda i: f"{i}.5 {'kg' if i % 2 else 'lb'}",
+        lambda i: f"{i}.5" if i % 2 else f"{i},5",
+        lambda i: f"USD {i}.50",
+        lambda i: f"({i + 1},200)",
+        lambda i: f"{i}h {i}m",
+        lambda i: f"{i % 12 + 1}/{i // 12 + 1}/2020",
+        lambda i: f"{i % 28 + 1}/{i // 28 + 1}/20",
+        lambda i: f"{i % 28 + 1}-Jan-{20 + i // 28}",
+        lambda i: f"2020-01-02 03:{i:02} CST",
+        lambda i: f"2020-01-02 03:{i:02}" + "Z" * (i % 2),
+    ],
+)
+def test_ambiguous_text_is_refused(cell):
+    text = [cell(i) for i in range(60)]
+    with pytest.raises(ValueError, match=r"column 0 \('a'\) looks like .* holds the text"):
         inputs(frame(text))
-    assert inputs(frame(text, dtype="category")).shape == (60, 32)
+    assert inputs(frame(text, dtype="category")).any()
+
+
+@pytest.mark.parametrize("form", ["user{}", "N{}UA", "Store {}", "555-01-{:04}", "10.0.0.{}"])
+def test_codes_are_not_taken_for_numbers(form):
+    (column,) = columns.recognise(as_table(frame([form.format(i % 30) for i in range(90)])))
+    assert len(column.levels) == 30
+
+
+def test_training_settles_the_order_of_day_and_month():
+    later, wanted = frame(["03/02/2020"]), frame(pd.to_datetime(["2020-02-03"]))
+    day_first = frame(DAYS.strftime("%d/%m/%Y"))
+    np.testing.assert_array_equal(inputs(day_first, later), inputs(day_first, wanted))
+    with pytest.raises(ValueError, match="'03/02/2020', which can be read in two ways"):
+        inputs(frame(DAYS), later)
+
+
+@pytest.mark.parametrize(
+    ("first", "later"),
+    [
+        (frame(DAYS), frame(DAYS.tz_localize("Asia/Tokyo"))),
+        (frame(DAYS), pl.from_pandas(frame(DAYS.tz_localize("Asia/Tokyo")))),
+        (frame(DAYS.tz_localize("Asia/Tokyo")), frame(DAYS.astype(str))),
+        (frame(NUMBERS), frame(["12%"])),
+        (frame(["1.5 kg", "2 kg"]), frame(["3 lb"])),
+        (frame(DAYS - DAYS[0]), frame([3])),
+    ],
+)
+def test_another_unit_or_zone_is_refused(first, later):
+    with pytest.raises(ValueError, match=r"row 0, column 0 \('a'\).* where others are"):
+        inputs(first, later)
+
+
+@pytest.mark.parametrize("unit", ["M", "Q", "W"])
+def test_periods_are_dates(unit):
+    periods = pd.period_range("1960-01", periods=60, freq=unit)
+    for same in (periods, periods.astype(str)):
+        np.testing.assert_array_equal(inputs(frame(same)), inputs(frame(periods.start_time)))
+
+
+@pytest.mark.parametrize(
+    ("levels", "later"),
+    [
+        (["01", "02"], [1, 2.0]),
+        ([False, True], ["FALSE", 1]),
+        (DAYS[:2], ["2020-01-01", "2020-01-02T13:00"]),
+        (np.float32([0.1, 0.7]), [0.1, "0.7"]),
+        (["Caf\u00e9", "New York"], ["CAFE\u0301", "new\u00a0york"]),
+        (["None", "Some"], [np.nan, b"some"]),
+        (["Red", "red"], ["Red", "red"]),
+        ([str(2**60), str(2**60 + 1)], [2**60, f"0{2**60 + 1}"]),
+    ],
+)
+def test_a_category_is_known_by_its_value(levels, later):
+    seen = frame(levels, dtype="category")
+    np.testing.assert_array_equal(inputs(seen, frame(later, dtype=object)), inputs(seen))
+
+
+def test_declared_categories_are_all_known():
+    levels = [f"level{i}" for i in range(30)]
+    for table in (
+        frame(pd.Categorical(levels[:2], levels)),
+        pl.DataFrame({"a": pl.Series(levels[:2], dtype=pl.Enum(levels))}),
+        frame(levels, dtype=pd.ArrowDtype(pa.dictionary(pa.int32(), pa.string()))),
+    ):
+        assert set(columns.recognise(as_table(table))[0].levels) == set(levels)
 
 
 def test_one_stray_word_is_named():
     csv = "a\n" + "\n".join(map(str, NUMBERS)) + "\nbroken"
     with pytest.raises(ValueError, match="'broken'"):
         inputs(pd.read_csv(io.StringIO(csv)))
-    with pytest.raises(ValueError, match=r"'broken' in row 60, column 0 \('a'\), which held numb"):
+    with pytest.raises(ValueError, match=r"row 60, column 0 \('a'\), X has the text 'broken'"):
         inputs(frame(NUMBERS), pd.read_csv(io.StringIO(csv)))
     with pytest.raises(ValueError, match=r"looks like dates.*'soon'"):
         inputs(frame([*DAYS.astype(str), "soon"]))
@@ -154,15 +250,3 @@ def test_the_embedding_is_a_cosine_of_the_rank():
     ranks, k = (np.arange(200) + 0.5) / 200, np.arange(1, 13)
     expected = 0.6 * np.cos(np.pi * np.outer(ranks, k)) / np.sqrt(k)[None]
     np.testing.assert_allclose(found[:, 1:13], expected, atol=1e-5)
-
-
-@given(st.lists(st.integers(1, 40), min_size=1, max_size=6), st.integers(0, 99))
-def test_held_out_rows_are_stratified_and_differ(sizes, seed):
-    strata, count = np.repeat(np.arange(len(sizes)), sizes), sum(sizes) // 10
-    folds = hold_out(strata, count, 4, seed)
-    assert len(folds) == (4 if count else 0)
-    assert len({row for fold in folds for row in fold}) == 4 * count
-    for fold in folds:
-        held = np.bincount(strata[fold], minlength=len(sizes))
-        assert (held < sizes).all()
-        assert abs(held - np.array(sizes) / 10).max() < 3

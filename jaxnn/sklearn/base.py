@@ -1,5 +1,6 @@
 """What the classifier and the regressor share: reading tables, training, and predicting."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from itertools import chain
@@ -9,24 +10,29 @@ import jax
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from jaxnn.activations import Activation
 from jaxnn.checks.arguments import flag
-from jaxnn.checks.arrays import as_numbers, column_names
+from jaxnn.checks.arrays import as_numbers
 from jaxnn.checks.batches import Batch, check_some_weight, check_weights
 from jaxnn.checks.values import blocks
+from jaxnn.network import MLP
 from jaxnn.parameters import Params
-from jaxnn.sklearn import columns, encoding, ensemble, planning, saving
-from jaxnn.sklearn.encoding import Encoded
-from jaxnn.sklearn.members import Share, hold_out, share_out
+from jaxnn.sklearn import ensemble, folds, planning, saving
+from jaxnn.sklearn.members import Share, share_out
 from jaxnn.sklearn.recipe import first_params
 from jaxnn.storage.files import PathLike
+from jaxnn.tables import columns, encoding
+from jaxnn.tables.encoding import Encoded
+from jaxnn.tables.frames import Table, as_table
+from jaxnn.tables.summary import Summary, summarise
 
 
 class BaseMLP(BaseEstimator, ABC):
     """A subclass says what its targets are, and what to do with the network's last `z`."""
 
+    net_: MLP
     early_stopping: bool
     warm_start: bool
     random_state: Any
@@ -57,6 +63,7 @@ class BaseMLP(BaseEstimator, ABC):
         y: Any,
         sample_weight: Any = None,
         *,
+        groups: Any = None,
         X_val: Any = None,
         y_val: Any = None,
         sample_weight_val: Any = None,
@@ -64,9 +71,10 @@ class BaseMLP(BaseEstimator, ABC):
         """Train the ensemble. After Ctrl-C, the estimator holds the best epoch so far.
 
         Args:
-            X: An array, sparse matrix, list of rows, or pandas or polars frame.
+            X: An array, sparse matrix, list of rows or of dicts, or pandas or polars frame.
             y: The targets.
             sample_weight: Shaped (rows,). Only the ratios matter.
+            groups: A label for each row, such as its customer. A group is held out whole.
             X_val: Rows that choose the best epoch, in place of rows held out from `X`.
             y_val: Their targets.
             sample_weight_val: Their weights.
@@ -77,7 +85,7 @@ class BaseMLP(BaseEstimator, ABC):
             raise ValueError("X_val chooses the best epoch, so it needs early_stopping=True.")
         is_new = not (flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__())
         validation = None if X_val is None else (X_val, y_val, sample_weight_val)
-        return self._fit((X, y, sample_weight), validation, is_new, is_partial=False)
+        return self._fit((X, y, sample_weight), validation, is_new, False, groups=groups)
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
         is_new = not self.__sklearn_is_fitted__()
@@ -90,10 +98,16 @@ class BaseMLP(BaseEstimator, ABC):
         is_new: bool,
         is_partial: bool,
         classes: Any = None,
+        groups: Any = None,
     ) -> Self:
         before, outcome = dict(vars(self)), ensemble.Outcome()
         try:
-            batch = self._learn_table(*data, classes, is_partial) if is_new else self._batch(*data)
+            if is_new:
+                batch, kept = self._learn_table(*data, classes, is_partial)
+            else:
+                planning.check_same_loss(self.net_, self._loss())
+                batch, kept = self._batch(*data)
+            groups = None if groups is None else folds.as_groups(groups, len(kept))[kept]
             plan = planning.make_plan(
                 self,
                 self._loss(),
@@ -105,7 +119,7 @@ class BaseMLP(BaseEstimator, ABC):
             self.net_, self.n_members_ = plan.net, plan.members
             if is_new:
                 self.loss_curve_ = []
-            shares = self._share_out(plan, batch, validation)
+            shares = self._share_out(plan, batch, groups, validation)
             keys, states = self._starts(plan, is_new, is_partial)
             ensemble.train(plan, keys, states, shares, bool(self.verbose), outcome)
         except BaseException as error:
@@ -118,49 +132,72 @@ class BaseMLP(BaseEstimator, ABC):
 
     def _learn_table(
         self, X: Any, y: Any, sample_weight: Any, classes: Any, is_partial: bool
-    ) -> Batch:
+    ) -> tuple[Batch, np.ndarray]:
         """Start afresh: recognise the columns and the targets, and measure them."""
-        table = columns.as_table(X)
-        validate_data(self, X, y, skip_check_array=True)
+        table = as_table(X)
+        if y is None:
+            raise ValueError("This estimator requires y to be passed, but the target y is None.")
+        self.n_features_in_, self._names = table.shape[1], table.names
+        self.__dict__.pop("feature_names_in_", None)
+        if table.names and all(isinstance(name, str) for name in table.names):
+            self.feature_names_in_ = np.array(table.names, object)
         self._columns = columns.recognise(table)
         if is_partial:  # later batches may fill a column that is empty in this one
             as_number = columns.Column("number")
             self._columns = [as_number if c.kind == "empty" else c for c in self._columns]
-        matrix = self._read(table, column_names(X))
+        matrix = self._read(table)
         weight = _checked_weights(sample_weight, matrix.shape[0])
         self._learn_targets(y, weight, classes)
-        matrix, targets, weight = _counted_rows(matrix, *self._targets(y, weight))
+        matrix, targets, weight, kept = _counted_rows(matrix, *self._targets(y, weight))
         self._encoder = encoding.measure(
             matrix, self._columns, planning.embedding_size(self), is_partial
         )
         self._seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        return Batch(Encoded(self._encoder, matrix), targets, weight)
+        return Batch(Encoded(self._encoder, matrix), targets, weight), kept
 
-    def _batch(self, X: Any, y: Any, sample_weight: Any) -> Batch:
+    def _batch(self, X: Any, y: Any, sample_weight: Any) -> tuple[Batch, np.ndarray]:
         matrix = self._inputs(X).matrix
         weight = _checked_weights(sample_weight, matrix.shape[0])
-        matrix, targets, weight = _counted_rows(matrix, *self._targets(y, weight))
-        return Batch(Encoded(self._encoder, matrix), targets, weight)
+        matrix, targets, weight, kept = _counted_rows(matrix, *self._targets(y, weight))
+        return Batch(Encoded(self._encoder, matrix), targets, weight), kept
 
     def _inputs(self, X: Any) -> Encoded:
-        table = columns.as_table(X)
-        is_unnamed = table is X and type(X) is np.ndarray and not hasattr(self, "feature_names_in_")
-        if not (is_unnamed and X.shape[1] == self.n_features_in_):  # else there is nothing to check
-            validate_data(self, X, skip_check_array=True, reset=False)
-        return Encoded(self._encoder, self._read(table, column_names(X)))
+        table, name = as_table(X), type(self).__name__
+        if self._names is not None:
+            table = table.select(self._names)
+        if table.shape[1] != self.n_features_in_:
+            raise ValueError(
+                f"X has {table.shape[1]} features, but {name} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+        if table.names is None and hasattr(self, "feature_names_in_"):
+            warnings.warn(
+                f"X does not have valid feature names, but {name} was fitted with feature names. "
+                "Its columns are taken by position.",
+                stacklevel=4,
+            )
+        matrix = self._read(table)
+        columns.warn_of_lost_columns(table, matrix, self._columns)
+        return Encoded(self._encoder, matrix)
 
-    def _read(self, table: Any, names: list[Any] | None) -> Any:
-        matrix = columns.read(table, self._columns, names)
-        encoding.check_no_infinity(matrix, names)
+    def _read(self, table: Table) -> Any:
+        matrix = columns.read(table, self._columns)
+        encoding.check_no_infinity(matrix, table.names)
         return matrix
 
-    def _share_out(self, plan: planning.Plan, batch: Batch, validation: Any) -> list[Share]:
+    def _share_out(
+        self, plan: planning.Plan, batch: Batch, groups: np.ndarray | None, validation: Any
+    ) -> list[Share]:
         try:
-            validation = validation and self._batch(*validation)
+            validation = validation and self._batch(*validation)[0]
         except ValueError as error:
             raise ValueError(f"In the validation data: {error}") from None
-        folds = hold_out(self._strata(batch.y), plan.held_out_rows, plan.members, self._seed)
-        return share_out(plan.net, batch, plan.members, folds, validation)
+        held_out = []
+        if plan.held_out_rows and not validation:
+            groups = folds.with_repeats(groups, batch.x.matrix, batch.y)
+            strata = self._strata(batch.y)
+            held_out = folds.hold_out(strata, groups, plan.held_out_rows, plan.members, self._seed)
+        return share_out(plan.net, batch, plan.members, held_out, validation)
 
     def _starts(self, plan: planning.Plan, is_new: bool, is_partial: bool) -> tuple[list[Any], ...]:
         """Each member's key, and its parameters with its optimiser's state."""
@@ -206,6 +243,12 @@ class BaseMLP(BaseEstimator, ABC):
         check_is_fitted(self)
         inputs = self._inputs(X)
         return np.concatenate([inputs[block] for block in blocks(*inputs.shape)])
+
+    @property
+    def columns_(self) -> Summary:
+        """What became of each column: its `name`, its `kind` and a `note`. Prints as a table."""
+        names = self._names or list(range(self.n_features_in_))
+        return summarise(names, self._columns, self._encoder)
 
     @property
     def params_(self) -> list[Params]:
@@ -258,7 +301,8 @@ def _counted_rows(matrix: Any, targets: np.ndarray, weight: np.ndarray | None) -
             f"X has {matrix.shape[0]} rows, but y has {len(targets)}. Give one entry a row."
         )
     if weight is None or weight.all():
-        return matrix, targets, weight
+        return matrix, targets, weight, np.ones(len(targets), bool)
     if not weight.any():
         raise ValueError("Every row's weight is zero. Check class_weight and sample_weight.")
-    return matrix[weight > 0], targets[weight > 0], weight[weight > 0]
+    kept = weight > 0
+    return matrix[kept], targets[kept], weight[kept], kept

@@ -1,12 +1,11 @@
 """The classifier: labels of any type in, calibrated probabilities out."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 from scipy import special
 from sklearn.base import ClassifierMixin
-from sklearn.utils.class_weight import compute_class_weight
 
 from jaxnn.activations import Activation
 from jaxnn.checks.batches import Batch
@@ -42,6 +41,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
 
     Attributes:
         classes_: The labels, in the order of `predict_proba`'s columns.
+        columns_: What became of each column.
         net_: The `jaxnn.MLP` that all members share. It reads `encode(X)`.
         params_: Each member's parameters.
         loss_curve_: The members' mean training loss, for each epoch since the start.
@@ -164,7 +164,16 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         if isinstance(self.class_weight, str) and self.class_weight == "balanced":
             totals = np.bincount(codes, weight, len(self.classes_))
             return np.divide(1, totals, np.zeros(len(totals)), where=totals > 0)
-        weights = compute_class_weight(self.class_weight, classes=self.classes_, y=self.classes_)
+        if not isinstance(self.class_weight, Mapping):
+            raise ValueError(
+                f'class_weight must be "balanced" or a dictionary, not {self.class_weight!r}.'
+            )
+        weights = np.array([self.class_weight.get(label, np.nan) for label in self.classes_], float)
+        # A fold of a cross-validation may lack a class. A key beside an unweighted class is a slip.
+        unweighted = [label not in self.class_weight for label in self.classes_]
+        if any(unweighted) and (strays := set(self.class_weight) - set(self.classes_)):
+            raise ValueError(f"class_weight has {strays}, but the classes are {self.classes_}.")
+        weights[unweighted] = 1
         if not (np.isfinite(weights) & (weights >= 0)).all():
             raise ValueError(
                 f"class_weight must be finite and not negative, not {self.class_weight}."

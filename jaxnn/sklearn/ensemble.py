@@ -94,7 +94,8 @@ def mean_z(net: MLP, members: Params, x: Any) -> np.ndarray:
 
 def _rows_at_once(net: MLP, rows: int) -> int:
     # Few rows all take one program, so that a row's result does not depend on its company.
-    return _FEW_ROWS if rows <= 64 else max(512, min(2048, inference_rows(net, rows)))
+    least = 512 if max(net.sizes) < 2**13 else 64
+    return _FEW_ROWS if rows <= 64 else max(least, min(2048, inference_rows(net, rows)))
 
 
 @jit_for_each_network

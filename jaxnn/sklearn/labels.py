@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import column_or_1d
 
-from jaxnn.sklearn.cells import is_missing
+from jaxnn.tables.cells import is_missing
 
 MAX_CLASSES = 100_000
 
@@ -19,6 +19,8 @@ def as_labels(y: Any, warn: bool = False) -> np.ndarray:
         y = y if len(set(map(type, cells.flat))) == 1 else cells
     if y.ndim != 2 or y.shape[1] < 2:
         y = y if y.ndim == 1 and y.dtype.kind != "c" else column_or_1d(y, warn=warn)
+    if y.dtype.kind == "T" and hasattr(y.dtype, "na_object"):  # text that may have gaps
+        y = y.astype(object)
     if y.dtype == object:
         distinct = set(y.flat)
         if any(map(is_missing, distinct)):

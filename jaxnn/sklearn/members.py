@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxnn.checks.batches import Batch
 from jaxnn.network import MLP
-from jaxnn.sklearn.encoding import Encoded
+from jaxnn.tables.encoding import Encoded
 from jaxnn.training.datasets import Dataset
 from jaxnn.training.devices import Devices
 from jaxnn.training.sources import Table
@@ -39,22 +39,6 @@ def share_out(
     training = rows.part(None)
     scored = None if validation is None else _Rows(net, validation).part(None)
     return [Share(training.view(), scored, validation) for _ in range(members)]
-
-
-def hold_out(strata: np.ndarray, count: int, members: int, seed: int) -> list[np.ndarray]:
-    """For each member, `count` rows to hold out: its own, with every stratum's share."""
-    rng, sizes = np.random.default_rng(seed), np.bincount(strata)
-    shuffled = rng.permutation(len(strata))
-    grouped = shuffled[np.argsort(strata[shuffled], kind="stable")]
-    own = strata[grouped]
-    # Spread each stratum's rows evenly along a line. Any stretch of it is then a fair sample.
-    rank = np.arange(len(own)) - (np.cumsum(sizes) - sizes)[own]
-    line = grouped[np.argsort((rank + rng.random(len(sizes))[own]) / sizes[own])]
-    line = line[sizes[strata[line]] > 1]  # a class's only row is needed for training
-    count = min(count, len(line) - 1)
-    if count < 1:
-        return []
-    return [line.take(np.arange(m * count, (m + 1) * count), mode="wrap") for m in range(members)]
 
 
 class _Rows:

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 from jaxnn.checks.arguments import flag, is_several, number, positive_integer
 from jaxnn.network import MLP
-from jaxnn.sklearn.encoding import Encoder
 from jaxnn.sklearn.recipe import TableRecipe, table_recipe
+from jaxnn.tables.encoding import Encoder
 from jaxnn.training.fitting import MAX_MODELS
 from jaxnn.training.settings import Settings
 
 MOST_MEMBERS = 6
 MOST_HELD_OUT = 5000  # rows for each member
+MOST_WEIGHTS = 2**23  # by default, in all the members; training keeps about ten copies of each
 MAX_EMBEDDING = 256
 LARGE = 10_000  # rows
 WORK = 5e12  # floating-point operations that a fit aims to stay under: a minute on two cores
@@ -36,6 +37,15 @@ def embedding_size(estimator: Any) -> int | None:
     raise ValueError(f'embedding_size must be "auto" or from 0 to {MAX_EMBEDDING}, not {size!r}.')
 
 
+def check_same_loss(net: MLP, loss: Any) -> None:
+    """A Poisson network's last layer gives logarithms, so no other loss can take it over."""
+    if (loss == "poisson") != (net.loss == "poisson"):
+        raise ValueError(
+            'A warm start or partial_fit cannot change the loss to or from "poisson". '
+            "Clone the estimator to start afresh."
+        )
+
+
 def make_plan(
     estimator: Any, loss: Any, encoder: Encoder, rows: int, *, is_new: bool, is_partial: bool
 ) -> Plan:
@@ -43,8 +53,11 @@ def make_plan(
         value = getattr(estimator, name)
         return by_rule if _is_auto(value) else check(name, value)
 
-    hidden = (128 if rows < LARGE else 256,) * 3 if is_new else estimator.net_.sizes[1:-1]
-    hidden = given_or("hidden_layer_sizes", hidden, _sizes)
+    units = 128 if rows < LARGE else 256
+    hidden = (min(units, max(16, MOST_WEIGHTS // 2 // len(encoder.mean))), units, units)
+    hidden = given_or(
+        "hidden_layer_sizes", hidden if is_new else estimator.net_.sizes[1:-1], _sizes
+    )
     activation = estimator.activation
     net = MLP(
         (len(encoder.mean), *hidden, estimator.n_outputs_),
@@ -58,7 +71,9 @@ def make_plan(
     wanted = max(40 if rows < LARGE else 60, math.ceil(900 / math.ceil(rows / size)))
     epochs = given_or("max_iter", max(10, min(wanted, 300, int(affordable / 2))))
     # An even number shares two cores evenly.
-    members = max(1, min(MOST_MEMBERS, 2 * round(affordable / epochs / 2)))
+    members = max(
+        1, min(MOST_MEMBERS, 2 * round(affordable / epochs / 2), MOST_WEIGHTS // net.weight_count)
+    )
     members = given_or("n_members", members if is_new else estimator.n_members_)
     _check_ensemble(estimator, net, members, is_new)
 

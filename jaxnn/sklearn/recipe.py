@@ -20,6 +20,9 @@ def first_params(net: MLP, key: Any, deviations: np.ndarray) -> Params:
     layers = list(jax.device_get(init(net, key, initializer="he")).layers)
     for index, factor in ((0, 2 * net.sizes[0] / _total_variance(deviations)), (-1, 0.05)):
         layers[index] = layers[index]._replace(w=layers[index].w * np.float32(factor**0.5))
+    is_used = (deviations > 0) | (not deviations.any())  # one row shows no variation at all
+    # An input that training never varies, such as a category with no rows, must have no effect.
+    layers[0] = layers[0]._replace(w=layers[0].w * is_used[:, None])
     return Params(tuple(layers))
 
 

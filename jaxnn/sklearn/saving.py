@@ -11,9 +11,9 @@ import numpy as np
 from jaxnn import storage
 from jaxnn.activations import Activation
 from jaxnn.parameters import blank_params, check_params, named_leaves
-from jaxnn.sklearn.columns import Column
-from jaxnn.sklearn.encoding import Encoder
 from jaxnn.storage.files import PathLike
+from jaxnn.tables.columns import Column
+from jaxnn.tables.encoding import Encoder
 
 # Under these names in the file. Those that an estimator lacks are left out.
 _ATTRIBUTES = (
@@ -34,6 +34,7 @@ def save(path: PathLike, estimator: Any) -> None:
         "kind": _kind(estimator),
         "settings": {name: _plain(value) for name, value in settings.items()},
         "fitted": {name: _plain(value) for name, value in fitted.items()},
+        "names": estimator._names and [_plain_name(name) for name in estimator._names],
         "columns": estimator._columns,
     }
     tensors = named_leaves({"members": estimator._stacked, "encoder": estimator._encoder})
@@ -63,7 +64,11 @@ def _restore(estimator: Any, description: dict[str, Any], tensors: dict[str, np.
     estimator.set_params(**{"activation": estimator.net_.activation} | settings)
     for name in description["fitted"].keys() & set(_ATTRIBUTES):
         setattr(estimator, name, _revive(description["fitted"][name]))
-    estimator._columns = [Column(kind, tuple(levels)) for kind, levels in description["columns"]]
+    names = description.get("names", getattr(estimator, "feature_names_in_", None))
+    estimator._names = None if names is None else list(names)
+    estimator._columns = [
+        Column(kind, tuple(levels), *rest) for kind, levels, *rest in description["columns"]
+    ]
     estimator._encoder = Encoder(*(tensors[f"encoder.{name}"] for name in Encoder._fields))
     structure = blank_params(estimator.net_)
     leaves = [tensors[f"members.{name}"] for name in named_leaves(structure)]
@@ -75,17 +80,28 @@ def _kind(estimator: Any) -> str:
     return estimator.__sklearn_tags__().estimator_type
 
 
+def _plain_name(name: Any) -> Any:
+    return name if type(name) is int else str(name)  # columns are matched by their names' text
+
+
 def _plain(value: Any) -> Any:
     """As JSON values, with a tag on whatever JSON would not give back as it was."""
     if isinstance(value, np.ndarray):
-        cells = value.astype(str) if value.dtype.kind in "SM" else value
-        return {"array": _plain(cells.tolist()), "dtype": value.dtype.str}
+        cells = value.astype("i8") if value.dtype.kind in "mM" else value
+        dtype = "T" if value.dtype.kind == "T" else value.dtype.str
+        return {"array": _plain(cells.tolist()), "dtype": dtype}
+    if isinstance(value, bytes):
+        return {"bytes": value.hex()}
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return {"scalar": _plain(np.array([value]))}
     if isinstance(value, dict):
         return {"pairs": [_plain(list(pair)) for pair in value.items()]}
     if isinstance(value, tuple):
         return {"tuple": _plain(list(value))}
     if isinstance(value, list):
         return [_plain(item) for item in value]
+    if isinstance(value, range):
+        return _plain(tuple(value))
     value = value.item() if isinstance(value, np.generic) else value
     if value is None or type(value) in (str, bool, int, float):
         return value
@@ -100,6 +116,12 @@ def _revive(value: Any) -> Any:
         return [_revive(item) for item in value]
     if not isinstance(value, dict):
         return value
+    if "bytes" in value:
+        return bytes.fromhex(value["bytes"])
+    if "scalar" in value:
+        return _revive(value["scalar"])[0]
+    if "array" in value and value["dtype"] == "|O":  # NumPy would unpack labels that are tuples
+        return np.fromiter(_revive(value["array"]), object)
     if "array" in value:
         return np.array(_revive(value["array"]), value["dtype"])
     return dict(_revive(value["pairs"])) if "pairs" in value else tuple(_revive(value["tuple"]))

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from jaxnn.checks.arrays import place
 from jaxnn.checks.values import blocks
-from jaxnn.sklearn.columns import Column
+from jaxnn.tables.columns import Column
 
 MAX_COLUMNS = 200_000
 WAVES_IN_ALL = 192  # by default, shared among the numeric columns
@@ -44,10 +44,14 @@ class Encoder(NamedTuple):
 
     def encode(self, matrix: Any) -> np.ndarray:
         """Turn a few rows of `columns.read`'s matrix into inputs."""
-        inputs = self._uncentred(_dense(matrix))
+        inputs = self._uncentred(dense(matrix))
         inputs -= self.mean
         inputs *= self.factor
         return inputs
+
+    def used_columns(self) -> set[int]:
+        varying = self.numeric[self.factor[: len(self.numeric)] > 0]
+        return set(np.concatenate([varying, self.gappy, self.coded]).tolist())
 
     def _uncentred(self, matrix: np.ndarray) -> np.ndarray:
         inputs = np.zeros((len(matrix), len(self.mean)), np.float32)
@@ -86,7 +90,7 @@ def check_no_infinity(matrix: Any, names: list[Any] | None) -> None:
     if matrix.dtype.kind != "f" or (sparse.issparse(matrix) and not np.isinf(matrix.data).any()):
         return
     for block in blocks(*matrix.shape):
-        if (infinite := np.isinf(_dense(matrix[block]))).any():
+        if (infinite := np.isinf(dense(matrix[block]))).any():
             where = place(np.argwhere(infinite)[0], names, block.start)
             raise ValueError(f"X has infinity in {where}. Replace it with NaN or a number.")
 
@@ -155,7 +159,7 @@ def _centred(
     return encoder._replace(mean=mean, factor=factor, deviation=deviation)
 
 
-def _dense(matrix: Any) -> np.ndarray:
+def dense(matrix: Any) -> np.ndarray:
     return matrix.toarray() if sparse.issparse(matrix) else matrix
 
 
@@ -163,7 +167,7 @@ def _sample(matrix: Any, width: int) -> np.ndarray:
     rows, most = matrix.shape[0], max(200, min(2**16, _SAMPLE_NUMBERS // width))
     if rows > most:
         matrix = matrix[np.sort(np.random.default_rng(0).choice(rows, most, replace=False))]
-    return _dense(matrix)
+    return dense(matrix)
 
 
 def _extremes(matrix: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -171,7 +175,7 @@ def _extremes(matrix: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     low, high = np.full((2, matrix.shape[1]), np.nan)
     has_gaps = np.zeros(matrix.shape[1], bool)
     for block in blocks(*matrix.shape):
-        part = _dense(matrix[block])
+        part = dense(matrix[block])
         low, high = np.fmin(low, np.fmin.reduce(part)), np.fmax(high, np.fmax.reduce(part))
         has_gaps |= np.isnan(part).any(0)
     return np.nan_to_num(low), np.nan_to_num(high), has_gaps

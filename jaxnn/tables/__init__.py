@@ -1,0 +1,1 @@
+"""From a table as people have it to the numbers that a network reads."""
