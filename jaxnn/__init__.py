@@ -5,13 +5,14 @@ from types import ModuleType
 
 from jaxnn import activations, losses
 from jaxnn.activations import Activation
-from jaxnn.delta_rule import backprop
-from jaxnn.descent import update
+from jaxnn.delta_rule import backprop, pullback
+from jaxnn.descent import measure_batch_norm, update
 from jaxnn.diagnostics.differences import finite_differences
 from jaxnn.diagnostics.explanation import Explanation, explain
 from jaxnn.diagnostics.gradient_check import GradientReport, check_gradients
 from jaxnn.diagnostics.tracing import LayerTrace, gradient_norms, trace
 from jaxnn.forward_pass import forward, loss
+from jaxnn.importing import from_sklearn, from_torch
 from jaxnn.layers import Layer
 from jaxnn.losses import Loss
 from jaxnn.network import MLP
@@ -42,13 +43,17 @@ __all__ = [
     "fit",
     "fit_many",
     "forward",
+    "from_sklearn",
+    "from_torch",
     "from_weights",
     "gradient_norms",
     "init",
     "load",
     "loss",
     "losses",
+    "measure_batch_norm",
     "predict",
+    "pullback",
     "save",
     "trace",
     "update",

@@ -6,11 +6,14 @@ The functions are those of `jax.nn`. At a kink, the derivative is the one that J
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxnn.autodiff import Autodiff, complete, name_of
 from jaxnn.checks.arguments import by_name
 
 
@@ -21,7 +24,8 @@ class Activation:
     Attributes:
         name: What to call it in messages and saved files.
         function: `a = f(z)`, element by element.
-        derivative: `f'(z)`, element by element. It receives `z`, not `a`.
+        derivative: `f'(z)`, element by element. It receives `z`, not `a`. If it is left out,
+            autodiff differentiates this one function, and the delta rule does the rest.
         initializer: The initialiser that suits the layer feeding it.
 
     Examples:
@@ -32,17 +36,16 @@ class Activation:
 
     name: str
     function: Callable[[Array], Array]
-    derivative: Callable[[Array], Array]
+    derivative: Callable[[Array], Array] = None  # type: ignore[assignment]
     initializer: str = "glorot"
 
     def __post_init__(self) -> None:
-        if not (
-            isinstance(self.name, str) and callable(self.function) and callable(self.derivative)
-        ):
-            raise TypeError("Write Activation(name, function, derivative): text, then functions.")
+        complete(self)
 
     def backward(self, z: Array, grad_a: Array) -> Array:
         """The chain rule: turn dL/da into dL/dz."""
+        if isinstance(self.derivative, Autodiff):  # right even if the function mixes a row's units
+            return self.derivative(z, upstream=grad_a)
         return grad_a * self.derivative(z)
 
 
@@ -111,6 +114,18 @@ def _gelu_derivative(z: Array) -> Array:
 gelu = Activation("gelu", jax.nn.gelu, _gelu_derivative, "he")
 
 
+def _gelu_exact(z: Array) -> Array:
+    return jax.nn.gelu(z, approximate=False)
+
+
+def _gelu_exact_derivative(z: Array) -> Array:
+    # The product rule on z * Phi(z), where Phi is the normal distribution function.
+    return jax.lax.erfc(-z / math.sqrt(2)) / 2 + z * jnp.exp(-z * z / 2) / math.sqrt(2 * math.pi)
+
+
+gelu_exact = Activation("gelu_exact", _gelu_exact, _gelu_exact_derivative, "he")
+
+
 def _silu_derivative(z: Array) -> Array:
     # The product rule on z * sigmoid(z).
     return jax.nn.sigmoid(z) + z * _sigmoid_derivative(z)
@@ -153,20 +168,40 @@ softmax: Activation = _Softmax("softmax", _softmax, _softmax_jacobian)
 
 HIDDEN = {
     f.name: f
-    for f in (linear, sigmoid, tanh, relu, leaky_relu, elu, selu, gelu, silu, softplus, mish)
+    for f in (
+        linear,
+        sigmoid,
+        tanh,
+        relu,
+        leaky_relu,
+        elu,
+        selu,
+        gelu,
+        gelu_exact,
+        silu,
+        softplus,
+        mish,
+    )
 }
 OUTPUT = HIDDEN | {"softmax": softmax, "exp": exp}
 
 
-def get(activation: str | Activation, *, output: bool = False) -> Activation:
-    """Return the activation of that name, or a user's own as it is."""
+def from_function(function: Any, *, output: bool = False) -> Activation:
+    """The function's built-in twin, or else the function with a derivative from autodiff."""
+    twins = [(f.function, f) for f in (OUTPUT if output else HIDDEN).values()]
+    twins += [(jax.nn.identity, linear), (jax.nn.softmax, softmax)]
+    if isinstance(function, partial) and function.func is jax.nn.gelu:
+        return gelu if function.keywords.get("approximate", True) else gelu_exact
+    twin = next((twin for known, twin in twins if known is function), None)
+    return twin or Activation(name_of(function), function)
+
+
+def get(activation: Any, *, output: bool = False) -> Activation:
+    """Return the activation of that name or function, or a user's own as it is."""
     if isinstance(activation, Activation):
         return activation
     if callable(activation):
-        raise TypeError(
-            "An activation needs its derivative: give a name, or "
-            "jaxnn.Activation(name, function, derivative)."
-        )
+        return from_function(activation, output=output)
     if output:
         return by_name("output activation", activation, OUTPUT)
     return by_name("hidden activation", activation, HIDDEN)

@@ -1,17 +1,22 @@
 """Backpropagation by the delta rule, with no autodiff. A layer's delta is dL/dz."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 from jax import Array
 from jaxtyping import Float
 
-from jaxnn.checks.batches import Batch, as_batch
+from jaxnn.checks.arguments import flag
+from jaxnn.checks.arrays import as_array
+from jaxnn.checks.batches import Batch, as_batch, as_inputs
 from jaxnn.forward_pass import (
+    as_matrix,
     loss_arguments,
     run_layers,
     total_loss,
     training_key,
+    with_axes_of,
     with_mean_weights,
 )
 from jaxnn.layers import Layer, LayerCache, LayerGradients
@@ -49,6 +54,10 @@ def backward(
     return layer_grads
 
 
+def parameter_grads(layer_grads: list[LayerGradients]) -> Params:
+    return Params(tuple(Layer(grad.w, grad.b, grad.norm) for grad in layer_grads))
+
+
 class Pass(NamedTuple):
     """The outcome of going forward and back once."""
 
@@ -58,7 +67,7 @@ class Pass(NamedTuple):
 
     @property
     def grads(self) -> Params:
-        return Params(tuple(Layer(grad.w, grad.b, grad.norm) for grad in self.layer_grads))
+        return parameter_grads(self.layer_grads)
 
 
 def forward_and_back(net: MLP, params: Params, batch: Batch, key: Array | None) -> Pass:
@@ -100,3 +109,54 @@ def backprop(
 def _backprop(net: MLP, params: Params, batch: Batch, key: Array | None) -> tuple[Array, Params]:
     outcome = forward_and_back(net, params, with_mean_weights(params, batch), key)
     return outcome.value, outcome.grads
+
+
+def pullback(
+    net: MLP,
+    params: Params,
+    x: Any,
+    grad_outputs: Any,
+    *,
+    logits: bool = False,
+    key: Array | int | None = None,
+) -> tuple[Params, Float[Array, "*rows inputs"]]:
+    """Carry any gradient of the outputs back by the delta rule. The network's loss plays no part.
+
+    Args:
+        net: The network.
+        params: Its parameters.
+        x: As in `forward`.
+        grad_outputs: The derivative of your loss by each number that `forward` returned.
+        logits: As in that call of `forward`.
+        key: As in that call of `forward`. The same key drops the same units.
+
+    Returns:
+        Your loss's gradients: by `params`, and by `x`.
+
+    Examples:
+        >>> import jaxnn
+        >>> net = jaxnn.MLP((1, 1))
+        >>> params = jaxnn.from_weights(net, [[[2.0]]])
+        >>> grads, grad_x = jaxnn.pullback(net, params, [[3.0]], [[10.0]])
+        >>> print(grads.layers[0].w, grad_x)
+        [[30.]] [[20.]]
+    """
+    params, x = as_params(net, params), as_inputs(net, x)
+    grad_outputs = as_array("grad_outputs", grad_outputs)
+    if grad_outputs.shape != (shape := (*x.shape[:-1], net.sizes[-1])):
+        raise ValueError(
+            f"grad_outputs has shape {grad_outputs.shape}. Give one number an output: {shape}."
+        )
+    return _pullback(net, params, x, grad_outputs, training_key(net, key), flag("logits", logits))
+
+
+@partial(jax.jit, static_argnames="logits")
+def _pullback(
+    net: MLP, params: Params, x: Array, grad_outputs: Array, key: Array | None, logits: bool
+) -> tuple[Params, Array]:
+    caches = run_layers(net, params, as_matrix(x), key)
+    delta = as_matrix(grad_outputs).astype(caches[-1].z.dtype)
+    if not logits:
+        delta = net.plan[-1].activation.backward(caches[-1].z, delta)
+    layer_grads = backward(net, params, caches, delta)
+    return parameter_grads(layer_grads), with_axes_of(x, layer_grads[0].a_prev)

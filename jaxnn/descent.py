@@ -1,20 +1,25 @@
 """One step of gradient descent: the delta rule's gradients, handed to an optax optimiser."""
 
 import inspect
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 from jaxtyping import Float
 
-from jaxnn.checks.batches import Batch, as_batch
+from jaxnn.checks.batches import Batch, as_batch, as_inputs, is_readable
+from jaxnn.checks.values import check_finite
 from jaxnn.delta_rule import forward_and_back
-from jaxnn.forward_pass import training_key, weighted_loss, with_mean_weights
+from jaxnn.forward_pass import as_matrix, run_layers, training_key, weighted_loss, with_mean_weights
 from jaxnn.network import MLP
-from jaxnn.normalisation import update_running
-from jaxnn.parameters import Params, as_params, with_running
+from jaxnn.normalisation import Running, update_running
+from jaxnn.parameters import Params, as_params, dtype_of, with_running
+from jaxnn.randomness import checked_key
 
 
 def update(
@@ -96,6 +101,40 @@ def descend(
         for layer, cache in zip(params.layers, outcome.caches, strict=True)
     ]
     return with_running(optax.apply_updates(params, updates), running), opt_state, value
+
+
+def measure_batch_norm(net: MLP, params: Params, x: Any) -> Params:
+    """Measure batch normalisation's statistics on `x`, for inference.
+
+    `fit` and `update` keep the statistics up to date. Call this after a loop of your own over
+    `jax.grad`, `backprop` or `pullback`, which move only what has a gradient.
+
+    Args:
+        net: The network.
+        params: Its parameters.
+        x: The training rows, or a few thousand of them drawn at random. They form one batch.
+
+    Returns:
+        The parameters, with new statistics and nothing else changed.
+    """
+    params, x = as_params(net, params), as_matrix(as_inputs(net, x))
+    check_batch_size(net, len(x))
+    if is_readable(x):  # one NaN would spoil every later prediction
+        check_finite("x", np.asarray(x), dtype_of(params), None, 0)
+    # Dropout stays off, as it will be when the statistics are used.
+    return with_running(params, _measure(replace(net, dropout=0), params, x))
+
+
+@jax.jit
+def _measure(net: MLP, params: Params, x: Array) -> list[Running | None]:
+    caches = run_layers(net, params, x, key=checked_key(0))  # any key means training mode
+    rows = jnp.asarray(len(x), dtype_of(params))
+    return [
+        Running(cache.moments.mean[0], cache.moments.variance[0], rows)
+        if plan.norm == "batch"
+        else None
+        for plan, cache in zip(net.plan, caches, strict=True)
+    ]
 
 
 def with_keywords(optimizer: Any) -> Any:

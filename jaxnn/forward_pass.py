@@ -1,5 +1,6 @@
 """The forward pass and the loss. Both are plain JAX, so `jax.grad` can check the delta rule."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -7,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
+from jaxnn.checks.arguments import flag
 from jaxnn.checks.batches import Batch, as_batch, as_inputs
 from jaxnn.checks.targets import encode_targets
 from jaxnn.layers import LayerCache
@@ -75,28 +77,40 @@ def training_key(net: MLP, key: Array | int | None) -> Array | None:
 
 
 def forward(
-    net: MLP, params: Params, x: Any, *, key: Array | int | None = None
+    net: MLP, params: Params, x: Any, *, logits: bool = False, key: Array | int | None = None
 ) -> Float[Array, "*rows outputs"]:
     """Compute the network's outputs, after the output activation: values or probabilities.
 
     Args:
         net: The network.
         params: Its parameters.
-        x: Shaped (rows, inputs), or (inputs,) for one row.
+        x: Shaped (..., inputs): one row, (rows, inputs), or with more axes such as (batch, time,
+            inputs). Every position on the leading axes is a row.
+        logits: Return the last layer's `z`, before the output activation.
         key: With a key the network is in training mode: dropout is on, and batch normalisation
             uses this batch's statistics.
 
     Returns:
-        Shaped (rows, outputs), or (outputs,) for one row.
+        Shaped (..., outputs).
     """
     params = as_params(net, params)
-    return _forward(net, params, as_inputs(net, x), training_key(net, key))
+    return _forward(net, params, as_inputs(net, x), training_key(net, key), flag("logits", logits))
 
 
-@jax.jit
-def _forward(net: MLP, params: Params, x: Array, key: Array | None) -> Array:
-    outputs = run_layers(net, params, jnp.atleast_2d(x), key)[-1].a
-    return outputs[0] if x.ndim == 1 else outputs
+@partial(jax.jit, static_argnames="logits")
+def _forward(net: MLP, params: Params, x: Array, key: Array | None, logits: bool) -> Array:
+    last = run_layers(net, params, as_matrix(x), key)[-1]
+    return with_axes_of(x, last.z if logits else last.a)
+
+
+def as_matrix(array: Array) -> Array:
+    """The layers see only rows, so merge the leading axes."""
+    return array.reshape(-1, array.shape[-1])
+
+
+def with_axes_of(x: Array, rows: Array) -> Array:
+    """Undo `as_matrix`, for anything that has one entry for each row of `x`."""
+    return rows.reshape(*x.shape[:-1], *rows.shape[1:])
 
 
 def loss(
@@ -116,9 +130,9 @@ def loss(
     Args:
         net: The network.
         params: Its parameters.
-        x: Shaped (rows, inputs), or (inputs,) for one row.
-        y: Shaped (rows, outputs); or (rows,) for class labels, or for a single output.
-        sample_weight: Shaped (rows,). The loss is then the weighted mean, and zero if all the
+        x: Shaped (..., inputs), as in `forward`.
+        y: Shaped (..., outputs); or (...) for class labels, or for a single output.
+        sample_weight: Shaped (...). The loss is then the weighted mean, and zero if all the
             weights are zero.
         key: As in `forward`.
     """

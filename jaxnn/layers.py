@@ -134,6 +134,11 @@ class Activate:
 
     def forward(self, _: Layer, cache: LayerCache, u: Array) -> Array:
         cache.u, cache.h = u, self.activation.function(u)
+        if cache.h.shape != u.shape:
+            raise ValueError(
+                f"The activation {self.activation.name!r} must keep the shape {u.shape}, not give "
+                f"{cache.h.shape}."
+            )
         return cache.h
 
     def backward(self, _: Layer, cache: LayerCache, grad: LayerGradients, grad_h: Array) -> Array:

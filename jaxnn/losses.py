@@ -6,11 +6,13 @@ derivative returns one value for each output of each row.
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxnn.autodiff import complete, name_of
 from jaxnn.checks.arguments import by_name, number
 from jaxnn.checks.targets import KINDS
 
@@ -21,9 +23,11 @@ class Loss:
 
     Attributes:
         name: What to call it in messages and saved files.
-        function: `(a, y) -> (rows,)`: each row's loss, from outputs and targets that are both
-            shaped (rows, outputs).
+        function: `(a, y) -> (rows,)`: each row's loss. `a` is shaped (rows, outputs), and so is
+            `y` if it has one number for each output. Other values or counts arrive in the shape
+            that they were given in, as floats.
         derivative: `(a, y) -> (rows, outputs)`: the derivative of a row's loss by each output.
+            If it is left out, autodiff differentiates this one function.
         output: The output activation that `MLP(output=None)` picks.
         from_logits: If true, both functions receive `z` instead of `a`, and the derivative is
             by `z`. The loss then works only with its own `output`.
@@ -43,7 +47,7 @@ class Loss:
 
     name: str
     function: Callable[..., Array]
-    derivative: Callable[..., Array]
+    derivative: Callable[..., Array] = None  # type: ignore[assignment]
     _: KW_ONLY
     output: str = "linear"
     from_logits: bool = False
@@ -51,11 +55,14 @@ class Loss:
     args: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
-        if not (
-            isinstance(self.name, str) and callable(self.function) and callable(self.derivative)
-        ):
-            raise TypeError("Write Loss(name, function, derivative): text, then functions.")
+        complete(self)
         by_name("kind of targets", self.targets, KINDS)
+
+    @property
+    def takes_any_shape(self) -> bool:
+        """Whether `y` need not match the outputs. In every built-in loss it must."""
+        is_built_in = getattr(self.function, "__module__", None) == __name__
+        return self.targets in ("values", "counts") and not is_built_in
 
 
 def _mse(a: Array, y: Array) -> Array:
@@ -203,13 +210,12 @@ BUILT_IN = {
 }  # fmt: skip
 
 
-def get(loss: str | Loss, output: object = None) -> Loss:
+def get(loss: str | Loss | Callable[..., Any], output: object = None) -> Loss:
     """Return the loss in the form that follows the activation `output`, if it has one."""
+    if loss is huber or loss is quantile:
+        raise TypeError(f"Call it to make the loss: jaxnn.losses.{name_of(loss)}(0.5).")
     if callable(loss):
-        raise TypeError(
-            "A loss needs its derivative: give a name, a call such as jaxnn.losses.huber(2.0), "
-            "or jaxnn.Loss(name, function, derivative)."
-        )
+        loss = Loss(name_of(loss), loss)
     if not isinstance(loss, Loss):
         loss = by_name("loss", loss, BUILT_IN)
     if output is None or not loss.from_logits:

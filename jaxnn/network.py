@@ -1,8 +1,8 @@
 """The description of a network: its sizes and functions, with no arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -16,6 +16,8 @@ from jaxnn.losses import Loss
 MAX_WEIGHTS = 2**32  # 17 GB in float32, and several times that to train
 MAX_LAYERS = 1000  # each layer is compiled on its own
 
+ActivationLike = str | Activation | Callable[..., Any]
+
 
 @jax.tree_util.register_static
 @dataclass(frozen=True)
@@ -24,9 +26,10 @@ class MLP:
 
     Attributes:
         sizes: The number of units in each layer, from the input to the output.
-        activation: The hidden layers' activation: one for all, or one for each.
+        activation: The hidden layers' activation: one for all, or one for each. Give a name, an
+            `Activation`, or a function such as `jax.nn.relu`.
         output: The last layer's activation. `None` means the loss's natural one.
-        loss: The loss that training minimises.
+        loss: The loss that training minimises: a name, a `Loss`, or a function as in `Loss`.
         bias: Whether layers have biases, and normalisations a shift.
         dropout: The share of hidden units dropped in training: one for all layers, or one each.
         norm: `"layer"` or `"batch"` normalises each hidden layer before its activation.
@@ -47,9 +50,9 @@ class MLP:
 
     sizes: Sequence[int]
     _: KW_ONLY
-    activation: str | Activation | Sequence[str | Activation] = "relu"
-    output: str | Activation | None = None
-    loss: str | Loss = "mse"
+    activation: ActivationLike | Sequence[ActivationLike] = "relu"
+    output: ActivationLike | None = None
+    loss: str | Loss | Callable[..., Any] = "mse"
     bias: bool = True
     dropout: float | Sequence[float] = 0.0
     norm: str | None = None
@@ -61,9 +64,9 @@ class MLP:
         # Plain tuples, names and numbers, so that equal networks are equal and hash alike.
         tidy = {
             "sizes": _checked_sizes(self.sizes),
-            "activation": _each(self.activation, _name_if_built_in),
-            "output": _name_if_built_in(self.output),
-            "loss": _name_if_built_in(self.loss),
+            "activation": _each(self.activation, partial(_tidy, activations.get)),
+            "output": _tidy(partial(activations.get, output=True), self.output),
+            "loss": _tidy(losses.get, self.loss),
             "bias": flag("bias", self.bias),
             "dropout": _each(self.dropout, lambda p: number("dropout", p, zero=True, below=1)),
             "residual": flag("residual", self.residual),
@@ -184,7 +187,9 @@ def _per_layer(name: str, value: Any, count: int) -> tuple[Any, ...]:
     return value
 
 
-def _name_if_built_in(value: Any) -> Any:
+def _tidy(get: Callable[[Any], Any], value: Any) -> Any:
+    """A built-in activation or loss as its name, and a bare function as an object."""
+    value = get(value) if callable(value) else value
     built_in = activations.OUTPUT if isinstance(value, Activation) else losses.BUILT_IN
     is_built_in = isinstance(value, Activation | Loss) and built_in.get(value.name) == value
     return value.name if is_built_in else value

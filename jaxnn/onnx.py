@@ -11,7 +11,7 @@ from jaxnn.activations import Activation
 from jaxnn.layers import Activate, Dense, Dropout, Normalise, Residual
 from jaxnn.network import MLP
 from jaxnn.normalisation import EPSILON
-from jaxnn.parameters import Params, check_network, check_params, dtype_of
+from jaxnn.parameters import Params, check_measured, check_network, check_params, dtype_of
 from jaxnn.storage.files import PathLike, write_atomically
 
 try:
@@ -38,6 +38,7 @@ def to_model(net: MLP, params: Params) -> ModelProto:
     """Build the ONNX model that `export` writes."""
     check_network(net)
     check_params(net, params)
+    check_measured(params)
     if dtype_of(params) != np.float32:
         raise ValueError(
             "ONNX runtimes lack many activations in float64. Convert the parameters first: "
@@ -110,6 +111,11 @@ def _gelu(graph: _Graph, z: str) -> str:
     return graph.op("Mul", graph.op("Mul", z, 0.5), graph.op("Add", tanh, 1.0))
 
 
+def _gelu_exact(graph: _Graph, z: str) -> str:
+    erf = graph.op("Erf", graph.op("Mul", z, math.sqrt(0.5)))
+    return graph.op("Mul", graph.op("Mul", z, 0.5), graph.op("Add", erf, 1.0))
+
+
 # ONNX's default slopes and constants are those of jax.nn.
 _OPERATORS: dict[Activation, str | Callable[[_Graph, str], str]] = {
     activations.linear: "Identity",
@@ -120,6 +126,7 @@ _OPERATORS: dict[Activation, str | Callable[[_Graph, str], str]] = {
     activations.elu: "Elu",
     activations.selu: "Selu",
     activations.gelu: _gelu,
+    activations.gelu_exact: _gelu_exact,
     activations.silu: lambda graph, z: graph.op("Mul", z, graph.op("Sigmoid", z)),
     activations.softplus: "Softplus",
     activations.mish: "Mish",

@@ -184,3 +184,15 @@ def check_params(net: MLP, params: Params) -> None:
                 f"params do not fit the network with sizes {net.sizes}: {name} {has}, but the "
                 f"network needs {needs}. Weights are shaped (inputs, outputs)."
             )
+
+
+def check_measured(params: Params) -> None:
+    """Refuse batch normalisation's starting statistics, with which inference would be far off."""
+    for i, layer in enumerate(params.layers):
+        running = layer.norm and layer.norm.running
+        if running and not np.asarray(running.rows) and not np.asarray(running.mean).any():
+            raise ValueError(
+                f"The batch normalisation in layer {i} has statistics that were never measured, "
+                "so the outputs would be wrong. Only fit and update keep them. Measure them on "
+                "the training rows: params = jaxnn.measure_batch_norm(net, params, x)."
+            )

@@ -75,7 +75,7 @@ def network(net: MLP, params: Params, x: Any = None, *, ax: Axes | None = None) 
         raise ValueError(f"A drawing holds up to {MAX_UNITS} units a layer, not {widest:,}.")
     outputs = []
     if x is not None:
-        row = np.atleast_2d(as_inputs(net, x))
+        row = as_inputs(net, x).reshape(-1, net.sizes[0])
         if len(row) != 1:
             raise ValueError(f"x must be one row, not {len(row)}.")
         outputs = [

@@ -74,10 +74,9 @@ def test_bad_descriptions(sizes, options, message):
         MLP(sizes, **options)
 
 
-@pytest.mark.parametrize("options", [{"activation": jnp.sin}, {"loss": losses.huber}])
-def test_a_bare_function_is_asked_for_its_derivative(options):
-    with pytest.raises(TypeError, match="needs its derivative"):
-        MLP((2, 3, 1), **options)
+def test_a_loss_that_has_a_constant_must_be_called():
+    with pytest.raises(TypeError, match=r"Call it .* jaxnn.losses.huber\("):
+        MLP((2, 3, 1), loss=losses.huber)
 
 
 @pytest.mark.parametrize(

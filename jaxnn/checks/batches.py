@@ -1,5 +1,6 @@
 """A batch of rows, checked against the network that will read it."""
 
+import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -15,8 +16,9 @@ if TYPE_CHECKING:
 class Batch(NamedTuple):
     """Rows of data, in NumPy or JAX arrays.
 
-    `x` is (rows, inputs). `y` is (rows,) for class labels, and otherwise (rows, outputs).
-    `weight` is (rows,), or `None` if all rows count alike.
+    `x` is (rows, inputs). `y` is (rows,) for class labels, and otherwise (rows, outputs),
+    unless a user's loss takes another shape. `weight` is (rows,), or `None` if all rows count
+    alike.
     """
 
     x: Any
@@ -25,9 +27,10 @@ class Batch(NamedTuple):
 
 
 def as_inputs(net: "MLP", x: Any) -> Any:
-    """Return the `x` given to a pure function as an array: (rows, inputs), or one bare row."""
+    """Return the `x` given to a pure function as an array: (..., inputs)."""
     x = as_array("x", x)
-    check_width(net, x.shape)
+    if x.shape[-1:] != (net.sizes[0],):
+        check_width(net, x.shape)
     return x
 
 
@@ -36,19 +39,34 @@ def as_batch(net: "MLP", x: Any, y: Any, sample_weight: Any) -> Batch:
     x, y = as_inputs(net, x), as_array("y", y)
     weight = None if sample_weight is None else as_array("sample_weight", sample_weight)
     if x.ndim == 1:  # one bare row, as under jax.vmap
-        x, y = x[None], y.reshape(1, -1)
+        has_own_shape = net.objective.takes_any_shape and y.size != net.sizes[-1]
+        x, y = x[None], y[None] if has_own_shape else y.reshape(1, -1)
         weight = None if weight is None else weight.reshape(-1)
+    elif x.ndim > 2:
+        leading = x.shape[:-1]
+        x, y = _as_rows("x", x, leading), _as_rows("y", y, leading)
+        weight = None if weight is None else _as_rows("sample_weight", weight, leading)
     batch = shape_batch(net, Batch(x, y, weight))
-    if _is_readable(batch.y):
+    if is_readable(batch.y):
         check_targets(np.asarray(batch.y), net.objective.targets, net.sizes[-1])
-    if weight is not None and _is_readable(batch.weight):
+    if weight is not None and is_readable(batch.weight):
         check_weights(weight := np.asarray(batch.weight, np.float64))
         # Only the ratios matter, and the weights themselves may lie outside float32's range.
         batch = batch._replace(weight=weight / (weight.max() or 1))
     return batch
 
 
-def _is_readable(array: Any) -> bool:
+def _as_rows(name: str, array: Any, leading: tuple[int, ...]) -> Any:
+    """Merge the leading axes, such as (batch, time), into one."""
+    if array.shape[: len(leading)] != leading:
+        raise ValueError(
+            f"{name} has shape {array.shape}, but it must begin with the leading axes of x, "
+            f"{leading}. Give one entry for each row of x."
+        )
+    return array.reshape(math.prod(leading), *array.shape[len(leading) :])
+
+
+def is_readable(array: Any) -> bool:
     """False for an array that is traced, or that lies partly in another process."""
     return not isinstance(array, jax.core.Tracer) and getattr(array, "is_fully_addressable", True)
 
@@ -81,7 +99,8 @@ def shape_batch(net: "MLP", batch: Batch) -> Batch:
         if weight.size != len(x):
             raise ValueError(f"sample_weight has shape {weight.shape}. Give one number a row.")
         weight = weight.reshape(-1)
-    return Batch(x, shape_targets(y, net.objective.targets, net.sizes[-1]), weight)
+    loss = net.objective
+    return Batch(x, shape_targets(y, loss.targets, net.sizes[-1], loss.takes_any_shape), weight)
 
 
 def check_some_weight(total: float) -> None:

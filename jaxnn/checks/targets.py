@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxnn.checks.arrays import place
+
 
 class Rule(NamedTuple):
     """`holds` works on NumPy arrays, to raise an error, and on traced ones, to give NaN."""
@@ -36,8 +38,8 @@ def _sums_to_one(y: Any) -> Any:
     return abs(y.sum(1) - 1.0) <= _SUM_TOLERANCE
 
 
-def shape_targets(y: Any, kind: str, outputs: int) -> Any:
-    """Return `y` as class labels shaped (rows,), or else shaped (rows, outputs)."""
+def shape_targets(y: Any, kind: str, outputs: int, any_shape: bool) -> Any:
+    """Return `y` as class labels shaped (rows,), or shaped (rows, outputs), or else as it is."""
     one_a_row = y.ndim == 1 or (y.ndim == 2 and y.shape[1] == 1)
     if one_a_row and kind == "classes":
         return y if y.ndim == 1 else y[:, 0]
@@ -45,6 +47,8 @@ def shape_targets(y: Any, kind: str, outputs: int) -> Any:
         return y
     if one_a_row and outputs == 1:
         return y[:, None]
+    if any_shape:
+        return y
     if one_a_row:
         raise ValueError(
             f"y has one value a row, but the network has {outputs} outputs. For class labels, use "
@@ -58,7 +62,7 @@ def shape_targets(y: Any, kind: str, outputs: int) -> Any:
 
 def check_targets(y: np.ndarray, kind: str, outputs: int, first_row: int = 0) -> None:
     """Raise an error that names the first target that the loss cannot take."""
-    if y.ndim == 1:
+    if kind == "classes" and y.ndim == 1:
         if not (good := _is_label(y, outputs)).all():
             row = int(good.argmin())
             raise ValueError(
@@ -69,9 +73,9 @@ def check_targets(y: np.ndarray, kind: str, outputs: int, first_row: int = 0) ->
         return
     rule = KINDS[kind]
     if rule is not None and not (good := rule.holds(y)).all():
-        row, column = np.argwhere(~good)[0].tolist()
+        index = tuple(np.argwhere(~good)[0])
         raise ValueError(
-            f"y has {y[row, column]} in row {first_row + row}, column {column}, but for this loss "
+            f"y has {y[index]:.7g} in {place(index, None, first_row)}, but for this loss "
             f"{rule.demand}. Recode y, or choose another loss."
         )
     if kind == "classes" and not (good := _sums_to_one(y)).all():
@@ -83,12 +87,12 @@ def check_targets(y: np.ndarray, kind: str, outputs: int, first_row: int = 0) ->
 
 
 def encode_targets(y: Array, kind: str, like: Array, smoothing: float) -> Array:
-    """Return targets with the shape and dtype of `like`.
+    """Return targets in the dtype of `like`, with labels as one-hot rows.
 
     Compiled code cannot raise an error, so a target that the loss cannot take becomes NaN.
     """
     outputs = like.shape[-1]
-    if y.ndim == 1:
+    if kind == "classes" and y.ndim == 1:
         labels = y.astype(like.dtype if jnp.issubdtype(y.dtype, jnp.floating) else int)[:, None]
         one_hot = (labels == jnp.arange(outputs)[None]).astype(like.dtype)
         y = jnp.where(_is_label(labels, outputs), one_hot, jnp.nan)

@@ -10,6 +10,7 @@ import jax
 
 from jaxnn import losses
 from jaxnn.activations import Activation
+from jaxnn.autodiff import name_of
 from jaxnn.losses import Loss
 from jaxnn.network import MLP
 from jaxnn.parameters import (
@@ -26,6 +27,8 @@ from jaxnn.storage.tensors import damaged, read_file, write_tensors
 
 _LOSS_MAKERS: dict[str, Callable[..., Loss]] = {"huber": losses.huber, "quantile": losses.quantile}
 
+Custom = Sequence[Activation | Loss | Callable[..., Any]]
+
 
 def save(path: PathLike, net: MLP, params: Params) -> None:
     """Write the network and its parameters to one file. If that fails, the old file is kept.
@@ -35,12 +38,13 @@ def save(path: PathLike, net: MLP, params: Params) -> None:
     write_model(path, net, params, {}, {})
 
 
-def load(path: PathLike, *, custom: Sequence[Activation | Loss] = ()) -> tuple[MLP, Params]:
+def load(path: PathLike, *, custom: Custom = ()) -> tuple[MLP, Params]:
     """Read a saved model, or the model in a checkpoint. No code from the file is run.
 
     Args:
         path: The file.
         custom: Your own activations and losses that the network uses, matched by name.
+            Give each as you gave it to `MLP`.
 
     Returns:
         The network, and its parameters on the default device.
@@ -69,14 +73,14 @@ def load(path: PathLike, *, custom: Sequence[Activation | Loss] = ()) -> tuple[M
     return net, jax.device_put(params)
 
 
-def read_network(
-    path: PathLike, metadata: Mapping[str, str], custom: Sequence[Activation | Loss]
-) -> MLP:
+def read_network(path: PathLike, metadata: Mapping[str, str], custom: Custom) -> MLP:
     check_not_forked()  # the arrays will go to the device
     if not isinstance(custom, Sequence) or not all(
-        isinstance(item, Activation | Loss) for item in custom
+        isinstance(item, Activation | Loss) or callable(item) for item in custom
     ):
-        raise TypeError("custom must be a list of jaxnn.Activation and jaxnn.Loss objects.")
+        raise TypeError(
+            "custom must be a list of functions, or of jaxnn.Activation and jaxnn.Loss."
+        )
     try:
         description = json.loads(metadata["network"])
         return MLP(**{name: _revive(value, custom) for name, value in description.items()})
@@ -117,7 +121,10 @@ def describe(net: MLP) -> dict[str, Any]:
         if isinstance(value, Loss) and maker and value == replace(maker(), args=value.args):
             return {"loss": value.name, "args": list(value.args)}
         if own.setdefault((type(value), value.name), value) != value:
-            raise ValueError(f"Two different activations are named {value.name!r}. Rename one.")
+            raise ValueError(
+                f"Two different activations are named {value.name!r}. "
+                "Name each with jaxnn.Activation(name, function)."
+            )
         return {"custom": _kind(value), "name": value.name}
 
     return {field.name: plain(getattr(net, field.name)) for field in fields(net)}
@@ -131,7 +138,7 @@ def _kind(value: Activation | Loss) -> str:
     return "Loss" if isinstance(value, Loss) else "Activation"
 
 
-def _revive(value: Any, custom: Sequence[Activation | Loss]) -> Any:
+def _revive(value: Any, custom: Custom) -> Any:
     if isinstance(value, list):
         return [_revive(item, custom) for item in value]
     if not isinstance(value, dict):
@@ -140,9 +147,11 @@ def _revive(value: Any, custom: Sequence[Activation | Loss]) -> Any:
         return _LOSS_MAKERS[value["loss"]](*value["args"])
     kind, name = value["custom"], value["name"]
     for item in custom:
+        if callable(item):
+            item = (Loss if kind == "Loss" else Activation)(name_of(item), item)
         if (_kind(item), item.name) == (kind, name):
             return item
     raise _NotSupplied(
         f"This network uses a custom {kind.lower()} named {name!r}, and files hold no code. "
-        f"Supply it: jaxnn.load(path, custom=[jaxnn.{kind}({name!r}, function, derivative)])."
+        f"Supply it: jaxnn.load(path, custom=[jaxnn.{kind}({name!r}, function)])."
     )
