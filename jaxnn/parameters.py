@@ -12,11 +12,11 @@ from jax.typing import DTypeLike
 from jaxnn import initializers
 from jaxnn.checks.arguments import float_dtype
 from jaxnn.checks.arrays import as_array
+from jaxnn.checks.forks import check_not_forked
 from jaxnn.layers import Layer
 from jaxnn.network import MLP
 from jaxnn.normalisation import Running
 from jaxnn.randomness import checked_key
-from jaxnn.runtime.forks import check_not_forked
 
 
 class Params(NamedTuple):
@@ -52,8 +52,11 @@ def init(
         [(2, 3), (3,), (3, 1), (1,)]
     """
     check_network(net)
-    dtype = float_dtype(dtype)
-    key = checked_key(key)
+    return jax.device_put(draw_params(net, checked_key(key), initializer, float_dtype(dtype)))
+
+
+def draw_params(net: MLP, key: Any, initializer: Any, dtype: np.dtype) -> Params:
+    """`init` without its checks. The arrays may be NumPy's."""
     # Residual layers add up. Starting each one small keeps the sum the same size at any depth.
     residual_scale = 1 / max(1, sum(plan.residual for plan in net.plan))
     layers = []
@@ -64,7 +67,7 @@ def init(
         if plan.residual and layer.norm is None:
             layer = layer._replace(w=w * residual_scale)
         layers.append(layer)
-    return jax.device_put(Params(tuple(layers)))
+    return Params(tuple(layers))
 
 
 def from_weights(

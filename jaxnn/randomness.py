@@ -25,7 +25,7 @@ def checked_key(key: Any) -> Any:
         seed = int(key) % (2**32 if -(2**31) <= int(key) < 0 else 2**64)
         return np.array(divmod(seed, 2**32), np.uint32)
     if isinstance(key, jax.Array | np.ndarray):
-        if is_old_style_key(key) or (key.shape == () and _is_typed(key)):
+        if is_old_style_key(key) or (key.shape == () and is_typed_key(key)):
             return key
         if key.shape == () and key.dtype.kind in "iu":  # a seed that went through jax.jit
             return jax.random.key(key)
@@ -34,13 +34,13 @@ def checked_key(key: Any) -> Any:
 
 def key_numbers(key: Any) -> Any:
     """The 32-bit numbers in a checked key: in NumPy, unless they are traced."""
-    numbers = jax.random.key_data(key) if _is_typed(key) else key
+    numbers = jax.random.key_data(key) if is_typed_key(key) else key
     return numbers if isinstance(numbers, jax.core.Tracer) else np.asarray(numbers)
 
 
 def typed_key(key: Any) -> jax.Array:
     """A checked key in the style that `jax.random.key` makes."""
-    if _is_typed(key):
+    if is_typed_key(key):
         return key
     return jax.random.wrap_key_data(key, impl="threefry2x32" if len(key) == 2 else None)
 
@@ -61,5 +61,5 @@ def _scramble(bits: Any) -> Any:
     return bits ^ (bits >> 16)
 
 
-def _is_typed(key: Any) -> bool:
+def is_typed_key(key: Any) -> bool:
     return jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key)

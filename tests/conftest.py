@@ -1,9 +1,13 @@
 import os
+from types import SimpleNamespace
 
 import jax
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
+
+from jaxnn.data import batching, sources
+from jaxnn.runtime import devices, members
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the workers share one GPU
 jax.config.update("jax_numpy_rank_promotion", "raise")
@@ -48,6 +52,41 @@ def compilations():
     jax.monitoring.register_event_duration_secs_listener(listen)
     yield seen
     jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    """Have jaxnn take the device for a GPU, so that the code meant for one runs."""
+    device = SimpleNamespace(platform="gpu", memory_stats=lambda: None)
+    monkeypatch.setattr(devices, "_default_device", lambda: device)
+    return device
+
+
+@pytest.fixture
+def little_memory(monkeypatch):
+    """Make every memory-mapped file count as large, and be read in many chunks."""
+    monkeypatch.setattr(sources, "RESIDENT_BYTES", 0)
+    monkeypatch.setattr(batching, "CHUNK_BYTES", 2**13)
+    monkeypatch.setattr(batching, "RUNS_A_CHUNK", 32)
+
+
+@pytest.fixture
+def loop_calls(monkeypatch):
+    """Gains the arguments of each call of the training loop, after running its `before`."""
+
+    class Calls(list):
+        def before(self):
+            pass
+
+    def watched(function, hardware, shared, stacked, **options):
+        if function.__name__ == "train_steps":
+            calls.append((function, shared, stacked))
+            calls.before()
+        return for_each(function, hardware, shared, stacked, **options)
+
+    calls, for_each = Calls(), members.for_each
+    monkeypatch.setattr(members, "for_each", watched)
+    return calls
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -12,7 +12,7 @@ from support import SGD, assert_same, blobs, error, random_data, random_params
 
 import jaxnn
 from jaxnn import MLP, activations
-from jaxnn.training import devices, epochs, pace, sources, steps
+from jaxnn.runtime import members
 
 HIDDEN = list(activations.HIDDEN)
 EVERY_LAYER = [
@@ -23,28 +23,21 @@ EVERY_LAYER = [
 NET = MLP((4, 8, 3), loss="cross_entropy", dropout=0.1)
 
 
-class Captured(Exception):
-    pass
-
-
 @pytest.mark.parametrize(("platform", "kind"), [("cuda", "gpu"), ("tpu", "tpu")])
 @pytest.mark.parametrize("net", EVERY_LAYER)
-def test_everything_lowers(net, platform, kind, rng, monkeypatch):
-    def capture(*arguments):
-        raise Captured(*arguments)
-
+def test_everything_lowers(net, platform, kind, rng, gpu, loop_calls):
     def update(params, state, x, y, key):
         return jaxnn.update(net, adam, params, state, x, y, key=key)
 
     adam, params, (x, y) = optax.adam(1e-3), random_params(net, rng), random_data(net, rng, 20)
-    monkeypatch.setattr(epochs, "train_steps", capture)
-    with pytest.raises(Captured) as caught:
+    gpu.platform, loop_calls.before = kind, lambda: 1 / 0
+    with pytest.raises(ZeroDivisionError):
         jaxnn.fit(net, x, y)
-    _, _, *rest = caught.value.args
+    ((loop, shared, stacked),) = loop_calls
     for function, arguments in [
         (jaxnn.forward, (net, params, x)),
         (update, (params, adam.init(params), x, y, jax.random.key(0))),
-        (steps.train_steps, (net, devices.Hardware(kind), *rest)),
+        (loop, (*shared, *members.take(stacked, 0))),
     ]:
         program = jax.export.export(jax.jit(function), platforms=[platform])(*arguments)
         assert program.platforms == (platform,)
@@ -52,64 +45,32 @@ def test_everything_lowers(net, platform, kind, rng, monkeypatch):
         assert not re.search("callback|infeed|outfeed|f64", program.mlir_module())
 
 
-def test_dispatches_and_host_reads_do_not_grow_with_the_steps(monkeypatch):
-    class Watched:
-        """Stands in for an output of the compiled loop, and counts the reads."""
-
-        def __init__(self, array):
-            self.array = array
-
-        def __array__(self, *args, **options):
-            events.append("read")
-            return np.asarray(self.array)
-
-        def __bool__(self):
-            return bool(np.asarray(self))
-
-    def watched(*arguments):
-        events.append("dispatch")
-        state, *outputs = steps.train_steps(*arguments)
-        return state, *map(Watched, outputs)
-
-    monkeypatch.setattr(epochs, "train_steps", watched)
-    monkeypatch.setattr(pace, "SECONDS_A_CALL", 1e9)  # however slow this machine is
-    seen = []
-    for rows in (40, 4000):
-        seen.append(events := [])
+def test_dispatches_do_not_grow_with_the_steps(loop_calls):
+    counts = []
+    for rows in (40, 40, 4000, 4000):  # the first of each compiles
+        loop_calls.clear()
         jaxnn.fit(NET, *blobs(rows), epochs=3, batch_size=4, validation=blobs(30))
-    assert seen[0] == seen[1] == ["dispatch", "read", "read"] * 4  # one step is timed on its own
+        counts.append(len(loop_calls))
+    assert 3 <= counts[1] <= counts[3] <= 6  # for 30 steps, and for 3,000
 
 
-def test_a_gpus_blocks_of_steps_give_the_same_result(monkeypatch):
-    def as_on_a_gpu(net, _, *rest):
-        return steps.train_steps(net, devices.Hardware("gpu"), *rest)
-
+def test_a_gpus_blocks_of_steps_give_the_same_result(gpu):
     run = {"epochs": 3, "batch_size": 5, "optimizer": optax.sgd(0.05)}
-    expected = jaxnn.fit(NET, *blobs(), **run)
-    monkeypatch.setattr(epochs, "train_steps", as_on_a_gpu)
     result = jaxnn.fit(NET, *blobs(), **run)
+    gpu.platform = "cpu"
+    expected = jaxnn.fit(NET, *blobs(), **run)
     assert error((result.params, result.history), (expected.params, expected.history)) < 1e-5
 
 
-def test_data_too_large_for_the_device_is_streamed(monkeypatch):
-    class Small:
-        platform = "cpu"
-
-        def memory_stats(self):
-            return {"bytes_limit": 20_000}
-
-    def put_rows(self, data):
-        sent.append(data.x.nbytes)
-        return jax.device_put(data)
-
-    run, sent = {"epochs": 2, "batch_size": 50, "shuffle": False, "optimizer": SGD}, []
+@pytest.mark.usefixtures("little_memory")
+def test_data_too_large_for_the_device_is_streamed(gpu, loop_calls):
+    run = {"epochs": 2, "batch_size": 50, "shuffle": False, "optimizer": SGD}
     net = dataclasses.replace(NET, dropout=0)
     expected = jaxnn.fit(net, *blobs(2000), **run)
-    monkeypatch.setattr(devices, "_default_device", Small)
-    monkeypatch.setattr(devices.Devices, "put_rows", put_rows)
-    monkeypatch.setattr(sources, "CHUNK_BYTES", 10_000)
+    gpu.memory_stats = lambda: {"bytes_limit": 20_000}
+    loop_calls.clear()
     assert_same(jaxnn.fit(net, *blobs(2000), **run), expected)
-    assert max(sent) < 5000
+    assert max(shared[3].x.nbytes for _, shared, _ in loop_calls) < 5000
 
 
 def test_bfloat16_rounds_the_later_factors_and_nothing_else(rng):

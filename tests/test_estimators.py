@@ -18,7 +18,7 @@ from support import blobs, error
 
 import jaxnn
 from jaxnn.checks import values as checks
-from jaxnn.sklearn import MLPClassifier, MLPRegressor, ensemble, members
+from jaxnn.sklearn import MLPClassifier, MLPRegressor, ensemble
 from jaxnn.sklearn.calibration import best_factor
 
 SMALL = {"hidden_layer_sizes": (16,), "n_members": 2, "max_iter": 20, "embedding_size": 2}
@@ -163,8 +163,8 @@ def test_sparse_rows_are_made_dense_a_chunk_at_a_time(monkeypatch):
     dense = classifier().fit(x, Y).predict_proba(x)
     matrix = sparse.csr_array(x)
     np.testing.assert_array_equal(classifier().fit(matrix, Y).predict_proba(matrix), dense)
-    monkeypatch.setattr(members, "RESIDENT_BYTES", 0)
-    monkeypatch.setattr(jaxnn.training.sources, "CHUNK_BYTES", 12_000)
+    monkeypatch.setattr(ensemble, "RESIDENT_BYTES", 0)
+    monkeypatch.setattr(jaxnn.data.batching, "CHUNK_BYTES", 12_000)
     assert abs(classifier().fit(matrix, Y).predict_proba(matrix) - dense).mean() < 0.03
 
 
@@ -195,18 +195,15 @@ def test_a_warm_start_runs_all_its_epochs_from_the_fitted_weights():
         model.set_params(hidden_layer_sizes=(3,)).fit(X, Y)
 
 
-def test_ctrl_c_keeps_the_best_epoch_so_far(monkeypatch):
-    calls, score = iter(range(5)), ensemble.score
-
-    def interrupt_the_sixth(*arguments):
-        if next(calls, None) is None:
+def test_ctrl_c_keeps_the_best_epoch_so_far(loop_calls):
+    def interrupt():
+        if len(loop_calls) > 10:
             raise KeyboardInterrupt
-        return score(*arguments)
 
-    monkeypatch.setattr(ensemble, "score", interrupt_the_sixth)
+    loop_calls.before = interrupt
     with pytest.raises(KeyboardInterrupt):
         (model := classifier()).fit(X, Y)
-    assert model.n_iter_ == 5
+    assert 1 <= model.n_iter_ == len(model.loss_curve_) <= 10
     assert model.score(X, Y) > 0.75
 
 

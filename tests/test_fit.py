@@ -1,6 +1,7 @@
 """The training loop: batches, weights, randomness, compilations, divergence and progress."""
 
 import gc
+import time
 
 import jax
 import numpy as np
@@ -13,7 +14,8 @@ from support import SGD, assert_same, blobs, error, flat, random_params, shares_
 
 import jaxnn
 from jaxnn import MLP
-from jaxnn.training import compiling, epochs, loop, pace, sources, steps
+from jaxnn.runtime import devices, pacing
+from jaxnn.runtime.compiling import PROGRAMS_KEPT, bounded_jit
 
 NET = MLP((4, 8, 3), loss="cross_entropy")
 
@@ -58,12 +60,14 @@ def test_the_key_decides_the_result():
 
 
 def test_how_the_work_is_cut_into_calls_changes_nothing(monkeypatch):
-    net, (x, y) = MLP((4, 8, 3), loss="cross_entropy", dropout=0.2), blobs()
-    monkeypatch.setattr(sources, "ROWS_A_DEAL", 1024)
-    in_long_calls = jaxnn.fit(net, x, y, epochs=11)
-    assert_same(jaxnn.fit(net, x, y, epochs=11, callback=lambda report: None), in_long_calls)
-    monkeypatch.setattr(pace, "SECONDS_A_CALL", 0)
-    assert_same(jaxnn.fit(net, x, y, epochs=11), in_long_calls)
+    def fit(**options):  # 8 epochs of so many rows share a shuffle
+        return jaxnn.fit(net, *blobs(9000), epochs=11, batch_size=2000, **options)
+
+    net = MLP((4, 8, 3), loss="cross_entropy", dropout=0.2)
+    in_long_calls = fit()
+    assert_same(fit(callback=lambda report: None), in_long_calls)
+    monkeypatch.setattr(pacing, "SECONDS_A_CALL", 0)  # a very slow machine
+    assert_same(fit(), in_long_calls)
 
 
 def test_one_compilation_serves_partial_batches_and_later_fits(compilations):
@@ -87,25 +91,17 @@ def test_a_hundred_row_counts_share_a_few_programs(compilations):
     assert 1 <= len(compilations) <= 15
 
 
-def test_shuffling_ahead_changes_nothing(monkeypatch):
-    results = []
-    for rows in (150, 300):  # fewer than the 200 rows, and more; either way, one epoch a deal
-        monkeypatch.setattr(sources, "ROWS_A_DEAL", rows)
-        results.append(jaxnn.fit(NET, *blobs(200), epochs=4))
-    assert_same(*results)
+def test_old_programs_are_freed():
+    def add(array):
+        return array + 1
 
-
-def test_old_programs_are_freed(monkeypatch):
     jax.clear_caches()  # or freeing the earlier tests' programs could change the count
-    monkeypatch.setattr(compiling, "PROGRAMS_KEPT", 2)
-    loop = compiling.jit_for_hardware(steps.train_steps.__wrapped__)
-    monkeypatch.setattr(epochs, "train_steps", loop)
-    client, counts = jax.devices()[0].client, []
-    for width in range(21, 26):
-        jaxnn.fit(MLP((4, width, 1)), *blobs(), epochs=1)
-        gc.collect()
+    client, counts, program = jax.devices()[0].client, [], bounded_jit(add)
+    for size in range(PROGRAMS_KEPT + 4):
+        program(np.zeros(size))
         counts.append(len(client.live_executables()))
-    assert counts[0] < counts[1] == counts[-1]
+    gc.collect()
+    assert len(client.live_executables()) == counts[PROGRAMS_KEPT - 1] > counts[0]
 
 
 def test_the_callers_arrays_stay_valid(rng):
@@ -143,15 +139,23 @@ def test_weights_ruined_by_the_very_last_step_are_not_returned():
 
 
 @pytest.mark.parametrize(
-    ("progress", "quiet_seconds", "shown"),
-    [(True, 1000, True), (False, 0, False), (None, 1000, False), (None, 0, True)],
+    ("progress", "wait", "shown"), [(True, 0, True), (False, 3.1, False), (None, 3.1, True)]
 )
-def test_progress_bar(progress, quiet_seconds, shown, capsys, monkeypatch):
-    monkeypatch.setattr(loop, "QUIET_SECONDS", quiet_seconds)
-    jaxnn.fit(NET, *blobs(), epochs=40, batch_size=16, progress=progress)
+def test_progress_bar(progress, wait, shown, capsys):
+    def linger(report):
+        time.sleep(wait if report.epoch == 1 else 0)
+
+    jaxnn.fit(NET, *blobs(), epochs=40, batch_size=16, progress=progress, callback=linger)
     out, err = capsys.readouterr()
     assert out == ""
     assert all(part in err for part in ("Epoch 40/40", "520/520", "loss=")) if shown else err == ""
+
+
+def test_a_short_run_shows_no_bar(capsys):
+    for _ in range(2):  # the first compiles
+        capsys.readouterr()
+        jaxnn.fit(NET, *blobs(), epochs=1, batch_size=16)
+    assert capsys.readouterr() == ("", "")
 
 
 @pytest.mark.parametrize("rows", [1, 5, 64, 40_001])
@@ -174,7 +178,7 @@ def test_predict_compiles_for_few_row_counts(rng, compilations):
 
 def test_an_option_that_xla_has_dropped_is_left_out(monkeypatch):
     net, data = MLP((4, 11, 3), loss="cross_entropy"), blobs(40)
-    monkeypatch.setitem(compiling.CPU_OPTIONS, "xla_gone_in_a_later_release", True)
-    monkeypatch.setitem(compiling.CPU_OPTIONS, "xla_gone_too", 1)
+    monkeypatch.setitem(devices.CPU_OPTIONS, "xla_gone_in_a_later_release", True)
+    monkeypatch.setitem(devices.CPU_OPTIONS, "xla_gone_too", 1)
     losses = jaxnn.fit(net, *data).history["loss"]
     assert losses[-1] < losses[0] / 2

@@ -7,17 +7,15 @@ from support import SGD, blobs, error
 
 import jaxnn
 from jaxnn import MLP
-from jaxnn.training import epochs, loop, stacks, steps
 
 NET = MLP((4, 8, 3), loss="cross_entropy", dropout=0.1, norm="batch")
 X, Y = blobs()
 
 
 @pytest.fixture(params=["cpu", "gpu"])
-def _either_way(request, monkeypatch):
-    monkeypatch.setattr(loop, "open_stack", lambda n, _: stacks.open_stack(n, request.param))
-    if request.param == "gpu":  # the CPU's compiler options cannot be nested in the stack's jit
-        monkeypatch.setattr(epochs, "train_steps", jax.jit(steps.train_steps.__wrapped__))
+def _either_way(request):
+    if request.param == "gpu":
+        request.getfixturevalue("gpu")
 
 
 def assert_close(result, other):
@@ -32,7 +30,7 @@ def test_each_model_matches_its_own_fit_and_all_compile_once(compilations):
     keys, rates, decays = [3, 4, 5], [0.01, 0.3, 0.03], [0, 0.1, 1]
     jax.clear_caches()
     results = jaxnn.fit_many(NET, X, Y, key=keys, learning_rate=rates, weight_decay=decays, **run)
-    loops = {"jit(train_steps)", "jit(_add_up)", "jit(_vectorised)"}
+    loops = {"jit(train_steps)", "jit(_add_up)"}
     assert sum(name in loops for name in compilations) == 2  # training, and validation
     assert len({len(result.history["loss"]) for result in results}) > 1  # they stop apart
     for result, key, rate, decay in zip(results, keys, rates, decays, strict=True):
@@ -46,6 +44,14 @@ def test_float64_reaches_every_model():
     keys = jax.random.split(jax.random.key(0))
     for result, key in zip(jaxnn.fit_many(NET, X, Y, key=keys, **run), keys, strict=True):
         assert error(result.params, jaxnn.fit(NET, X, Y, key=key, **run).params) < 1e-12
+
+
+def test_on_a_gpu_all_models_go_through_its_loop_at_once(gpu, loop_calls):
+    results = jaxnn.fit_many(NET, X, Y, key=range(5), epochs=4, batch_size=4)
+    _, (_, hardware, *_), (_, (params, _), order, *_) = loop_calls[-1]
+    assert (hardware.platform, len(params.layers[0].w), len(order)) == ("gpu", 5, 5)
+    gpu.platform = "cpu"
+    assert_close(results[3], jaxnn.fit(NET, X, Y, key=3, epochs=4, batch_size=4))
 
 
 def test_models_take_turns_on_a_loader():

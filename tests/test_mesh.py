@@ -13,7 +13,7 @@ from support import blobs, error, flat, shares_of_rows
 
 import jaxnn
 from jaxnn import MLP
-from jaxnn.training import epochs, sources, steps
+from jaxnn.runtime import members
 
 NET = MLP((4, 8, 8, 3), loss="cross_entropy", dropout=0.2, norm="batch", residual=True)
 X, Y = blobs(203)
@@ -30,6 +30,7 @@ def test_on_four_devices():
     # JAX fixes its devices when it starts, and the other tests should see the real ones.
     settings = {"JAXNN_TEST_FOUR_DEVICES": "1", "JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "4"}
     command = [sys.executable, "-m", "pytest", __file__, "--numprocesses=0", "-pno:cacheprovider"]
+    command.append("-pno:benchmark")  # that plugin, if installed, warns beside xdist
     child = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
     assert child.returncode == 0, child.stdout + child.stderr
     assert " 1 skipped" in child.stdout
@@ -73,21 +74,22 @@ def test_each_row_counts_once_in_batches_that_do_not_divide(rows, batch_size):
 
 
 @in_child
-def test_streams_match_one_device(monkeypatch):
+@pytest.mark.usefixtures("little_memory")
+def test_streams_match_one_device(tmp_path):
     loader = [(X[i : i + 25], Y[i : i + 25]) for i in range(0, len(X), 25)]
     run = RUN | {"batch_size": None}
     assert_close(jaxnn.fit(NET, loader, mesh=make_mesh(4), **run), jaxnn.fit(NET, loader, **run))
-    monkeypatch.setattr(sources, "RESIDENT_BYTES", -1)
-    monkeypatch.setattr(sources, "CHUNK_BYTES", 4000)
-    assert_close(jaxnn.fit(NET, X, Y, mesh=make_mesh(4), **RUN), jaxnn.fit(NET, X, Y, **RUN))
+    np.save(tmp_path / "x", X)
+    x = np.load(tmp_path / "x.npy", mmap_mode="r")
+    assert_close(jaxnn.fit(NET, x, Y, mesh=make_mesh(4), **RUN), jaxnn.fit(NET, x, Y, **RUN))
 
 
 @in_child
-def test_devices_exchange_only_sums(monkeypatch):
-    calls = []
-    monkeypatch.setattr(epochs, "train_steps", lambda *a: calls.append(a) or steps.train_steps(*a))
+def test_devices_exchange_only_sums(loop_calls):
     result = jaxnn.fit(NET, *blobs(5000), mesh=make_mesh(4), **RUN | {"batch_size": 400})
-    program = jax.jit(steps.train_steps.__wrapped__).lower(*calls[0]).compile().as_text()
+    loop, shared, stacked = loop_calls[0]
+    program = jax.jit(lambda a, b: loop(*a, *members.take(b, 0))).lower(shared, stacked)
+    program = program.compile().as_text()
     assert not re.search(r" (all-gather|all-to-all|collective-permute)(-start)?\(", program)
     sums = " ".join(re.findall(r"= (.*) all-reduce(?:-start)?\(", program))
     numbers = sum(np.prod(eval(shape)) for shape in re.findall(r"\[[\d,]*\]", sums))

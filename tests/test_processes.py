@@ -18,9 +18,10 @@ from support import assert_same, blobs, error
 
 import jaxnn
 from jaxnn import MLP
+from jaxnn.data import batching, sources
+from jaxnn.data.chunks import Layout
 from jaxnn.storage import read_file
-from jaxnn.training import checkpoints, sources
-from jaxnn.training.chunks import Layout
+from jaxnn.training import checkpoints
 
 NET = MLP((4, 8, 3), loss="cross_entropy", norm="batch")
 X, Y = blobs(203)
@@ -31,7 +32,7 @@ RUN = {"epochs": 4, "optimizer": optax.sgd(0.1), "shuffle": False}
 
 def layouts(rows_by_process, batch_size):
     return [
-        Layout(tuple(rows_by_process), process, batch_size, np.float32, True, None)
+        Layout(tuple(rows_by_process), process, batch_size)
         for process in range(len(rows_by_process))
     ]
 
@@ -126,7 +127,7 @@ def work(process, address, job):
             validation=(held_out[0], 2 - held_out[1]), patience=2, shuffle=True, epochs=20
         ),
     }
-    sources.RESIDENT_BYTES, sources.CHUNK_BYTES = -process, 2000  # one streams, so both must
+    sources.RESIDENT_BYTES, batching.CHUNK_BYTES = -process, 2000  # one streams, so both must
     found["streamed"] = attempt()
     found["outputs"] = jaxnn.predict(NET, found["plain"].params, x, mesh=mesh)
     (folder / f"found{process}").write_bytes(pickle.dumps(found))

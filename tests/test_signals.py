@@ -5,14 +5,16 @@ import signal
 import subprocess
 import sys
 
+import jax
 import pytest
-from support import assert_same, blobs
+from support import assert_same, blobs, error
 
 import jaxnn
 from jaxnn import MLP
+from jaxnn.runtime import members, pacing
+from jaxnn.runtime.processes import ProcessGroup
 from jaxnn.storage import read_file
-from jaxnn.training import checkpoints, pace, steps
-from jaxnn.training.team import Team
+from jaxnn.training import checkpoints
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 
@@ -25,24 +27,22 @@ def train(**options):
 
 def train_until_killed(path, moment, count):
     """In a child process: die at the `count`th time that `moment` comes."""
-    from jaxnn.training import epochs
-
     owner, name = {
         "write": (os, "fsync"),
         "rename": (os, "replace"),
-        "step": (epochs, "train_steps"),
+        "step": (members, "for_each"),
     }[moment]
     original, calls = getattr(owner, name), iter(range(1, count))
 
-    def deadly(*arguments):
+    def deadly(*arguments, **options):
         if next(calls, None) is None:
             if moment == "write":
                 os.ftruncate(arguments[0], os.fstat(arguments[0]).st_size // 2)
             os.kill(os.getpid(), signal.SIGKILL)
-        return original(*arguments)
+        return original(*arguments, **options)
 
     setattr(owner, name, deadly)
-    checkpoints._TRAINING_PER_WRITE, pace.SECONDS_A_CALL = 0, 0  # every epoch, and every step
+    checkpoints._TRAINING_PER_WRITE, pacing.SECONDS_A_CALL = 0, 0  # every epoch, and every step
     train(checkpoint=path)
 
 
@@ -66,26 +66,22 @@ def test_twenty_kills_change_nothing(tmp_path):
         saved_epochs.append(len(read_file(path)[1]["history.loss"]) if path.exists() else 0)
     assert saved_epochs[:4] == [0] * 4
     assert saved_epochs[4:] == sorted(set(saved_epochs[4:]))  # each of these saved more
-    assert_same(train(checkpoint=path), train())
+    resumed, unbroken = train(checkpoint=path), train()
+    rounding = 0 if jax.default_backend() == "cpu" else 1e-4  # a GPU's sums have no fixed order
+    assert error((resumed.params, resumed.history), (unbroken.params, unbroken.history)) <= rounding
     assert os.listdir(path.parent) == [path.name]
 
 
 @pytest.mark.parametrize("with_checkpoint", [False, True])
-def test_ctrl_c_inside_an_epoch(with_checkpoint, tmp_path, monkeypatch):
-    from jaxnn.training import epochs
-
-    calls = []
-
-    def interrupt_in_third_epoch(*arguments):
-        calls.append(None)
-        if len(calls) == 2 * 13 + 5:  # 13 steps an epoch
+def test_ctrl_c_inside_an_epoch(with_checkpoint, tmp_path, monkeypatch, loop_calls):
+    def interrupt_in_third_epoch():
+        if len(loop_calls) == 2 * 13 + 5:  # 13 steps an epoch
             signal.raise_signal(signal.SIGINT)
-        return steps.train_steps(*arguments)
 
     options = {"checkpoint": tmp_path / "run"} if with_checkpoint else {}
-    monkeypatch.setattr(pace, "SECONDS_A_CALL", 0)
+    monkeypatch.setattr(pacing, "SECONDS_A_CALL", 0)
     monkeypatch.setattr(checkpoints, "_TRAINING_PER_WRITE", 1e9)  # so Ctrl-C itself must save
-    monkeypatch.setattr(epochs, "train_steps", interrupt_in_third_epoch)
+    loop_calls.before = interrupt_in_third_epoch
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt) as caught:
@@ -93,7 +89,7 @@ def test_ctrl_c_inside_an_epoch(with_checkpoint, tmp_path, monkeypatch):
     finally:
         signal.signal(signal.SIGINT, previous)
     monkeypatch.undo()
-    assert len(calls) == 2 * 13 + 5
+    assert len(loop_calls) == 2 * 13 + 5
     assert_same(caught.value.result, train(callback=lambda report: report.epoch == 2))
     if with_checkpoint:
         assert len(read_file(tmp_path / "run")[1]["history.loss"]) == 2
@@ -133,8 +129,8 @@ def test_sigterm_is_left_as_it_was_found(tmp_path):
 
 
 def test_long_epochs_are_cut_into_short_calls(monkeypatch):
-    clock, timer, spans = [0.0], pace.Pace(Team()), []
-    monkeypatch.setattr(pace.time, "perf_counter", lambda: clock[0])
+    clock, timer, spans = [0.0], pacing.Pacer(ProcessGroup()), []
+    monkeypatch.setattr(pacing.time, "perf_counter", lambda: clock[0])
     for start, stop in timer.spans(range(10_000)):
         clock[0] += 0.01 * (stop - start) + (5 if start == 0 else 0)  # the first call compiles
         spans.append(range(start, stop))

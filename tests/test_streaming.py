@@ -7,23 +7,19 @@ import numpy as np
 import optax
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support import assert_same, blobs, error, flat, random_params, shares_of_rows
+from support import SGD, SUM, assert_same, blobs, error, flat, random_params, shares_of_rows
 
 import jaxnn
 from jaxnn import MLP
-from jaxnn.training import sources
-from jaxnn.training.chunks import Chunk, prefetch
+from jaxnn.data.chunks import prefetch
 
 NET = MLP((4, 8, 3), loss="cross_entropy")
 X, Y = blobs(1003)
 
 
 @pytest.fixture
-def mapped(tmp_path, monkeypatch):
-    """Puts an array in a file, and makes small files count as large."""
-    monkeypatch.setattr(sources, "RESIDENT_BYTES", 0)
-    monkeypatch.setattr(sources, "CHUNK_BYTES", 2**14)
-    monkeypatch.setattr(sources, "RUNS_A_CHUNK", 64)
+def mapped(tmp_path, little_memory):
+    """Puts an array in a file."""
 
     def store(array):
         path = tmp_path / f"{len(list(tmp_path.iterdir()))}.npy"
@@ -50,9 +46,15 @@ def test_all_sources_take_the_same_steps(mapped, rng):
     assert_array_equal(jaxnn.predict(NET, in_memory.params, mapped(X)), outputs)
 
 
+def test_every_row_is_read_where_a_chunk_has_runs_of_neighbours(mapped):
+    net, rows = MLP((1, 1), loss=SUM, bias=False), np.arange(1003.0)
+    start = jaxnn.from_weights(net, [[[0.0]]])
+    result = jaxnn.fit(net, mapped(rows), rows, params=start, optimizer=SGD, batch_size=1, epochs=1)
+    assert flat(result.params) == -rows.sum()
+
+
 @pytest.mark.parametrize(("rows", "batch_size"), [(203, 1), (203, 7), (128, 16), (5, 5)])
-def test_a_file_gives_every_row_once_an_epoch(rows, batch_size, mapped, monkeypatch):
-    monkeypatch.setattr(sources, "RUNS_A_CHUNK", 4)
+def test_a_file_gives_every_row_once_an_epoch(rows, batch_size, mapped):
     shares = shares_of_rows(rows, mapped, batch_size=batch_size, epochs=1)
     assert_allclose(shares, 1 / batch_size)
 
@@ -66,8 +68,7 @@ def test_a_file_sorted_by_class_trains_as_well_as_a_shuffled_one(mapped):
     assert accuracies[1] == pytest.approx(accuracies[0], abs=0.01)
 
 
-def test_a_file_is_never_read_whole(mapped, monkeypatch):
-    monkeypatch.setattr(sources, "CHUNK_BYTES", 2**20)
+def test_a_file_is_never_read_whole(mapped):
     net, x, y = (
         MLP((256, 2), loss="cross_entropy"),
         mapped(np.ones((60_000, 256))),
@@ -163,7 +164,7 @@ def test_the_next_chunk_loads_during_this_one_and_the_thread_ends():
         threads.append(threading.current_thread())
         for event in loading:
             event.set()
-            yield Chunk(None, None, None, range(1))
+            yield event
 
     chunks = prefetch(read())
     next(chunks)

@@ -1,1 +1,1 @@
-"""Devices, processes and compiling."""
+"""Where and how compiled code runs: devices, processes, threads, signals and compiling."""

@@ -19,14 +19,16 @@ from jaxnn.checks.batches import Batch, check_some_weight, check_weights
 from jaxnn.checks.values import blocks
 from jaxnn.network import MLP
 from jaxnn.parameters import Params
+from jaxnn.runtime import members
 from jaxnn.sklearn import ensemble, folds, planning, saving
-from jaxnn.sklearn.members import Share, share_out
 from jaxnn.sklearn.recipe import first_params
 from jaxnn.storage.files import PathLike
 from jaxnn.tables import columns, encoding
 from jaxnn.tables.encoding import Encoded
 from jaxnn.tables.frames import Table, as_table
 from jaxnn.tables.summary import Summary, summarise
+from jaxnn.training.driver import Run, train
+from jaxnn.training.state import TrainState
 
 
 class BaseMLP(BaseEstimator, ABC):
@@ -38,7 +40,10 @@ class BaseMLP(BaseEstimator, ABC):
     random_state: Any
     verbose: int
     loss_curve_: list[float]
-    _states: list[tuple[Params, Any]] | None  # where partial_fit left each member's optimiser
+    validation_losses_: list[float] | None
+    validation_scores_: list[float] | None
+    _stacked: Params
+    _states: tuple[Params, Any] | None  # where partial_fit left each member's optimiser
 
     @abstractmethod
     def _learn_targets(self, y: Any, weight: np.ndarray | None, classes: Any) -> None:
@@ -100,7 +105,7 @@ class BaseMLP(BaseEstimator, ABC):
         classes: Any = None,
         groups: Any = None,
     ) -> Self:
-        before, outcome = dict(vars(self)), ensemble.Outcome()
+        before = dict(vars(self))
         try:
             if is_new:
                 batch, kept = self._learn_table(*data, classes, is_partial)
@@ -119,16 +124,26 @@ class BaseMLP(BaseEstimator, ABC):
             self.net_, self.n_members_ = plan.net, plan.members
             if is_new:
                 self.loss_curve_ = []
-            shares = self._share_out(plan, batch, groups, validation)
-            keys, states = self._starts(plan, is_new, is_partial)
-            ensemble.train(plan, keys, states, shares, bool(self.verbose), outcome)
+            held_out, validation = self._hold_out(plan, batch, groups, validation)
+            seeds = np.random.SeedSequence([self._seed, len(self.loss_curve_)])
+            keys = seeds.generate_state(2 * plan.members).reshape(-1, 2)
+            run, solver = ensemble.plan_run(plan, keys.tolist(), batch, held_out, validation)
+            state = solver.init(self._start(keys, is_new), members.stack([plan.recipe]), None)
+            if is_partial and not is_new and self._states:
+                state = state._replace(params=self._states[0], opt_state=self._states[1])
+            scored = (
+                [validation] * plan.members if validation else [_take(batch, f) for f in held_out]
+            )
+            state = train(run, state, lambda state: state, show=bool(self.verbose))
         except BaseException as error:
-            if isinstance(error, KeyboardInterrupt) and outcome.epoch:
-                self._keep(outcome, shares, is_partial)
+            vars(error).pop("__notes__", None)  # they speak of `result`; here, we hold the result
+            state = vars(error).pop("result", None)
+            if isinstance(error, KeyboardInterrupt) and state and state.epoch:
+                self._keep(run, state, scored, is_partial)
             else:
                 self.__dict__ = before  # a refused call leaves the earlier model whole
             raise
-        return self._keep(outcome, shares, is_partial)
+        return self._keep(run, state, scored, is_partial)
 
     def _learn_table(
         self, X: Any, y: Any, sample_weight: Any, classes: Any, is_partial: bool
@@ -185,9 +200,9 @@ class BaseMLP(BaseEstimator, ABC):
         encoding.check_no_infinity(matrix, table.names)
         return matrix
 
-    def _share_out(
+    def _hold_out(
         self, plan: planning.Plan, batch: Batch, groups: np.ndarray | None, validation: Any
-    ) -> list[Share]:
+    ) -> tuple[list[np.ndarray], Batch | None]:
         try:
             validation = validation and self._batch(*validation)[0]
         except ValueError as error:
@@ -197,30 +212,26 @@ class BaseMLP(BaseEstimator, ABC):
             groups = folds.with_repeats(groups, batch.x.matrix, batch.y)
             strata = self._strata(batch.y)
             held_out = folds.hold_out(strata, groups, plan.held_out_rows, plan.members, self._seed)
-        return share_out(plan.net, batch, plan.members, held_out, validation)
+        return held_out, validation
 
-    def _starts(self, plan: planning.Plan, is_new: bool, is_partial: bool) -> tuple[list[Any], ...]:
-        """Each member's key, and its parameters with its optimiser's state."""
-        seeds = np.random.SeedSequence([self._seed, len(self.loss_curve_)])
-        keys = list(seeds.generate_state(2 * plan.members).reshape(-1, 2))
-        if is_new:
-            starts = [first_params(plan.net, key, self._encoder.deviation) for key in keys]
-        elif is_partial and self._states:
-            return keys, self._states
-        else:
-            starts = self.params_
-        return keys, [(params, plan.recipe.start(plan.net, params)) for params in starts]
+    def _start(self, keys: np.ndarray, is_new: bool) -> Params:
+        if not is_new:
+            return self._stacked
+        return members.stack(
+            [first_params(self.net_, key, self._encoder.deviation) for key in keys]
+        )
 
-    def _keep(self, outcome: ensemble.Outcome, shares: list[Share], is_partial: bool) -> Self:
-        members = jax.device_get(outcome.params)
-        if held_out := [share.held_out for share in shares if share.held_out]:
-            members = self._calibrate(members, held_out)
-        self._stacked = ensemble.stacked(members)
-        self._states = outcome.states if is_partial else None
-        self.n_iter_, self.best_epoch_ = len(outcome.losses), len(self.loss_curve_) + outcome.epoch
-        self.loss_curve_ = self.loss_curve_ + outcome.losses
-        self.validation_losses_ = outcome.held_out_losses or None
-        self.validation_scores_ = outcome.held_out_scores or None
+    def _keep(self, run: Run, state: TrainState, held_out: list[Batch], is_partial: bool) -> Self:
+        self._stacked = run.best(state)
+        if held_out:
+            self._stacked = members.stack(self._calibrate(self.params_, held_out))
+        self._stacked = jax.device_put(self._stacked)
+        self._states = (state.params, state.opt_state) if is_partial else None
+        losses, *scores = (curve.mean(0).tolist() for curve in state.curves().values())
+        self.n_iter_ = state.epoch
+        self.best_epoch_ = len(self.loss_curve_) + int(state.best_epoch[0] or state.epoch)
+        self.loss_curve_ = self.loss_curve_ + losses
+        self.validation_losses_, self.validation_scores_ = scores or (None, None)
         return self
 
     def _predict(self, X: Any, finish: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
@@ -253,11 +264,8 @@ class BaseMLP(BaseEstimator, ABC):
     @property
     def params_(self) -> list[Params]:
         """Each member's parameters."""
-        members = jax.device_get(self._stacked)
-        return [
-            jax.tree.map(lambda leaf, i=i: leaf[i], members)
-            for i in range(len(members.layers[0].w))
-        ]
+        stacked = jax.device_get(self._stacked)
+        return [members.take(stacked, i) for i in range(len(stacked.layers[0].w))]
 
     @property
     def loss_(self) -> float:
@@ -281,6 +289,11 @@ class BaseMLP(BaseEstimator, ABC):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.allow_nan = True
         return tags
+
+
+def _take(batch: Batch, rows: np.ndarray) -> Batch:
+    x = Encoded(batch.x.encoder, batch.x.matrix[rows])
+    return Batch(x, batch.y[rows], None if batch.weight is None else batch.weight[rows])
 
 
 def _checked_weights(sample_weight: Any, rows: int) -> np.ndarray | None:

@@ -7,7 +7,8 @@ from scipy import optimize, special
 from jaxnn.checks.batches import Batch
 from jaxnn.network import MLP
 from jaxnn.parameters import Params
-from jaxnn.sklearn.ensemble import mean_z, stacked
+from jaxnn.runtime.members import stack
+from jaxnn.sklearn.ensemble import mean_z
 
 _CAUTION = 3.0  # a few rows, all right, would otherwise ask for certainty
 _MOST_NUMBERS = 2**22  # logits that are enough to fix one factor
@@ -17,7 +18,7 @@ def calibrated(net: MLP, members: list[Params], held_out: list[Batch]) -> list[P
     """`held_out` has, for each member, rows that it was not trained on."""
     logits, targets, weights = [], [], []
     for params, (x, y, weight) in zip(members, held_out, strict=True):
-        logits.append(mean_z(net, stacked([params]), x))
+        logits.append(mean_z(net, stack([params]), x))
         targets.append(y)
         weights.append(np.ones(len(y)) if weight is None else weight)
         if sum(z.size for z in logits) > _MOST_NUMBERS:

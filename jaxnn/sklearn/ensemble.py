@@ -1,6 +1,6 @@
-"""Training an ensemble with `fit`'s loop, and running it."""
+"""Training an ensemble with `fit`'s driver, and running it."""
 
-from dataclasses import dataclass, field, replace
+import math
 from functools import partial
 from typing import Any
 
@@ -9,81 +9,54 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxnn.checks.batches import Batch
+from jaxnn.data.batching import Batching
+from jaxnn.data.dataset import Dataset
+from jaxnn.data.sources import Arrays
+from jaxnn.data.statistics import measure
 from jaxnn.forward_pass import run_layers
 from jaxnn.network import MLP
 from jaxnn.parameters import Params
-from jaxnn.sklearn.members import Share
+from jaxnn.runtime.compiling import jit_for_each_network
+from jaxnn.runtime.devices import Devices
 from jaxnn.sklearn.planning import Plan
-from jaxnn.training.compiling import jit_for_each_network
-from jaxnn.training.loop import open_epochs
+from jaxnn.training.driver import Run
+from jaxnn.training.minibatch import Descent
 from jaxnn.training.prediction import in_parts, inference_rows
-from jaxnn.training.results import Progress
-from jaxnn.training.runs import plan_run
-from jaxnn.training.validation import Validation, score
+from jaxnn.training.stopping import EarlyStopping
+from jaxnn.training.validation import Validation
 
+RESIDENT_BYTES = 2**31  # larger inputs are encoded afresh each epoch, a chunk at a time
 TOLERANCE = 0.02  # of the epochs this close to the best loss, the last is kept
 _FEW_ROWS = 8
 
 
-@dataclass
-class Outcome:
-    """An ensemble as it stood at the end of an epoch."""
-
-    params: list[Params] = field(default_factory=list)
-    states: list[tuple[Params, Any]] = field(default_factory=list)
-    epoch: int = 0  # that `params` comes from
-    losses: list[float] = field(default_factory=list)
-    held_out_losses: list[float] = field(default_factory=list)
-    held_out_scores: list[float] = field(default_factory=list)
-
-
-def train(
-    plan: Plan,
-    keys: list[np.ndarray],
-    states: list[tuple[Params, Any]],
-    shares: list[Share],
-    show: bool,
-    outcome: Outcome,
-) -> None:
-    """Train, keeping `outcome` up to date, so that an interruption loses no finished epoch.
-
-    The members share one best epoch, chosen on all their held-out rows together. On a small
-    table each one's own few rows would choose badly.
-    """
-    net, patience = plan.net, plan.settings.patience
-    runs = [
-        plan_run(
-            net, replace(plan.settings, key=key, patience=None), rows.training, None, plan.recipe
-        )
-        for key, rows in zip(keys, shares, strict=True)
-    ]
-    held_out = [Validation(net, rows.scored) for rows in shares if rows.scored]
-    progress = [Progress(params, opt_state, {"loss": []}) for params, opt_state in states]
-    with open_epochs(runs, progress, show, one_at_a_time=True) as (stack, turns):
-        for epoch, _ in enumerate(turns, 1):
-            averages = [member.opt_state.average for member in progress]
-            losses = outcome.held_out_losses
-            if held_out:
-                metrics = score(stack, list(zip(held_out, averages, strict=True)), None)
-                loss, accuracy = np.mean([list(each.values()) for each in metrics], 0).tolist()
-                losses.append(loss)
-                outcome.held_out_scores.append(accuracy)
-            outcome.losses.append(float(np.mean([m.history["loss"][-1] for m in progress])))
-            outcome.states = [(member.params, member.opt_state) for member in progress]
-            # Members that overfit a little do so in different ways, which their mean cancels.
-            if not losses or losses[-1] - min(losses) <= TOLERANCE * _room(net, min(losses)):
-                outcome.params, outcome.epoch = averages, epoch
-            if losses and epoch - 1 - np.argmin(losses) == patience:
-                return
+def plan_run(
+    plan: Plan, keys: list[Any], batch: Batch, folds: list[np.ndarray], validation: Batch | None
+) -> tuple[Run, Descent]:
+    """Score each member on `validation`, or else on its fold, if there are folds."""
+    data, scored = _dataset(plan.net, batch), validation and _dataset(plan.net, validation)
+    if folds:
+        is_held = np.array([np.bincount(fold, minlength=len(batch.x)) > 0 for fold in folds])
+        data, scored = data.weighted(~is_held), data.weighted(is_held)
+    batching = Batching(data, plan.batch_size, plan.epochs, plan.shuffle, keys, same_order=True)
+    # Members that overfit a little do so in different ways, which their mean cancels. And on a
+    # small table, each one's own few rows would choose the best epoch badly.
+    tolerance = 0 if plan.net.objective.targets == "counts" else TOLERANCE  # its zero means nothing
+    stopping = EarlyStopping(plan.patience if scored else None, tolerance, together=True)
+    solver = Descent(plan.net, batching)
+    return Run(
+        plan.net, data, solver, plan.epochs, Validation(scored) if scored else None, stopping
+    ), solver
 
 
-def _room(net: MLP, loss: float) -> float:
-    # The Poisson loss leaves out a constant, so its distance from zero means nothing.
-    return 0 if net.objective.targets == "counts" else loss
-
-
-def stacked(members: list[Params]) -> Params:
-    return jax.device_put(jax.tree.map(lambda *leaves: np.stack(leaves), *members))
+def _dataset(net: MLP, batch: Batch) -> Dataset:
+    """Of rows that have been checked already."""
+    devices, size = Devices(None), 4 * math.prod(batch.x.shape)
+    streamed = size > RESIDENT_BYTES or not devices.can_hold(size)
+    return Dataset(
+        Arrays(net, np.dtype(np.float32), batch, streamed), measure([batch], "y"), devices
+    )
 
 
 def mean_z(net: MLP, members: Params, x: Any) -> np.ndarray:

@@ -9,7 +9,6 @@ from jaxnn.network import MLP
 from jaxnn.sklearn.recipe import TableRecipe, table_recipe
 from jaxnn.tables.encoding import Encoder
 from jaxnn.training.fitting import MAX_MODELS
-from jaxnn.training.settings import Settings
 
 MOST_MEMBERS = 6
 MOST_HELD_OUT = 5000  # rows for each member
@@ -24,7 +23,10 @@ class Plan(NamedTuple):
     net: MLP
     members: int
     held_out_rows: int  # by each member
-    settings: Settings
+    epochs: int
+    batch_size: int
+    shuffle: bool
+    patience: int
     recipe: TableRecipe
 
 
@@ -85,17 +87,14 @@ def make_plan(
         min(MOST_HELD_OUT, rows // 10),
         lambda name, share: math.ceil(rows * number(name, share, below=1)),
     )
-    settings = Settings(
-        epochs=1 if is_partial else epochs,
-        batch_size=size,
-        shuffle=flag("shuffle", estimator.shuffle),
-        patience=given_or("n_iter_no_change", max(5, round(0.3 * epochs))),
-    )
     return Plan(
         net,
         members,
         held_out if flag("early_stopping", estimator.early_stopping) and not is_partial else 0,
-        settings,
+        1 if is_partial else epochs,
+        size,
+        flag("shuffle", estimator.shuffle),
+        given_or("n_iter_no_change", max(5, round(0.3 * epochs))),
         table_recipe(rate, decay, encoder.deviation, rows, size, None if is_partial else epochs),
     )
 

@@ -49,13 +49,15 @@ class TableRecipe(NamedTuple):
     steps: Any  # after those; by the last, the rate has fallen to a tenth
     memory: Any  # steps that the average spans
 
-    def start(self, net: MLP, params: Params) -> State:
-        zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), params)
-        zero = np.zeros((), np.float32)
-        return State(zero, zeros, _with_first_weights(zeros, zero), params)
+    def optimizer(self, net: MLP, scaling: None) -> optax.GradientTransformation:
+        def init(params: Params) -> State:
+            zeros, zero = optax.tree.zeros_like(params), jnp.zeros((), np.float32)
+            return State(zero, zeros, _with_first_weights(zeros, zero), zeros)
 
-    def optimizer(self, net: MLP) -> optax.GradientTransformation:
-        return optax.GradientTransformation(lambda params: self.start(net, params), self._update)
+        return optax.GradientTransformation(init, self._update)
+
+    def model(self, params: Params, opt_state: State) -> Params:
+        return opt_state.average
 
     def _update(self, grads: Params, state: State, params: Params) -> tuple[Params, State]:
         step, tree = state.step + 1, optax.tree

@@ -11,6 +11,7 @@ import jax
 from jaxnn import losses
 from jaxnn.activations import Activation
 from jaxnn.autodiff import name_of
+from jaxnn.checks.forks import check_not_forked
 from jaxnn.losses import Loss
 from jaxnn.network import MLP
 from jaxnn.parameters import (
@@ -21,7 +22,6 @@ from jaxnn.parameters import (
     dtype_of,
     named_leaves,
 )
-from jaxnn.runtime.forks import check_not_forked
 from jaxnn.storage.files import PathLike
 from jaxnn.storage.tensors import damaged, read_file, write_tensors
 

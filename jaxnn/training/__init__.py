@@ -1,1 +1,1 @@
-"""Everything with effects: reading data, running epochs, showing progress, checkpoints."""
+"""From a call of `fit` to its result: one driver, its solvers, and all that watches a run."""

@@ -4,7 +4,6 @@ import json
 import os
 import time
 from contextlib import ExitStack
-from dataclasses import replace
 from typing import Any
 
 import jax
@@ -13,14 +12,15 @@ import numpy as np
 
 from jaxnn import storage
 from jaxnn.parameters import named_leaves
+from jaxnn.randomness import is_typed_key
 from jaxnn.storage.files import PathLike, check_writable, locked, remove_drafts
+from jaxnn.training.driver import Run
 from jaxnn.training.identity import differences, identify
-from jaxnn.training.recipe import Recipe
-from jaxnn.training.results import Progress
-from jaxnn.training.runs import Run
+from jaxnn.training.settings import Settings
+from jaxnn.training.state import TrainState
 
 _TRAINING_PER_WRITE = 10  # short epochs share a write, to keep writing near a tenth of the time
-_COUNTERS = ("epoch", "best_epoch", "first_loss")
+_COUNTERS = "best_epoch", "first_loss", "converged"
 
 
 class Checkpoint(ExitStack):
@@ -29,27 +29,28 @@ class Checkpoint(ExitStack):
     Of several processes, only the first reads and writes it.
     """
 
-    def __init__(self, path: PathLike, run: Run) -> None:
+    def __init__(self, path: PathLike, run: Run, settings: Settings) -> None:
         super().__init__()
-        self.path, self.run, self.team = path, run, run.data.devices.team
+        self.path, self.run, self.settings = path, run, settings
+        self.processes = run.data.devices.processes
         self.saved_epoch, self.next_write = 0, 0.0
 
-    def resume(self) -> tuple[Run, Progress]:
-        """Return the saved run, or the start if there is none. Refuse another run's file."""
-        lock_error = self._lock() if self.team.leads else None
-        progress = self.run.start()
-        self.identity = identify(self.run, progress.opt_state)
+    def resume(self, state: TrainState) -> TrainState:
+        """Return the saved state, or this first one if there is none. Refuse another run's file."""
+        leads = self.processes.leads
+        lock_error = self._lock() if leads else None
+        self.identity = identify(self.run, self.settings, state.opt_state)
         # An empty file, as from tempfile, holds nothing to lose.
-        exists = self.team.leads and os.path.isfile(self.path) and os.path.getsize(self.path) > 0
-        if saved := self.team.from_leader(storage.read_file(self.path) if exists else None):
-            self.run, progress = self._read(progress, *saved)
-            self.saved_epoch = progress.epoch
-        if self.team.leads and not self.run.is_finished(progress):
+        exists = leads and os.path.isfile(self.path) and os.path.getsize(self.path) > 0
+        if saved := self.processes.from_leader(storage.read_file(self.path) if exists else None):
+            state = self._read(state, *saved)
+            self.saved_epoch = state.epoch
+        if leads and self.run.going(state).any():
             if lock_error:
                 raise lock_error
             check_writable(self.path)
             remove_drafts(self.path)
-        return self.run, progress
+        return state
 
     def _lock(self) -> OSError | None:
         """Return any error: a finished run can be read without the lock, from a read-only disk."""
@@ -58,36 +59,33 @@ class Checkpoint(ExitStack):
         except OSError as error:
             return error
 
-    def save_if_due(self, progress: Progress) -> None:
-        if time.monotonic() >= self.next_write:
-            self.save(progress)
-
-    def save(self, progress: Progress) -> None:
-        if progress.epoch == self.saved_epoch or not self.team.leads:
-            return
+    def save(self, state: TrainState, *, only_if_due: bool = False) -> None:
         began = time.monotonic()
-        leaves = named_leaves(_arrays(self.run, progress))
-        tensors = {name: _to_host(leaf) for name, leaf in leaves.items()}
-        for name, values in progress.finished_history().items():
-            tensors[f"history.{name}"] = np.array(values, np.float64)
-        counters = {name: getattr(progress, name) for name in _COUNTERS}
+        is_due = state.epoch > self.saved_epoch and not (only_if_due and began < self.next_write)
+        if not (is_due and self.processes.leads):
+            return
+        tensors = {name: _to_host(leaf)[0] for name, leaf in named_leaves(_stacked(state)).items()}
+        tensors |= named_leaves({"scaling": state.scaling})
+        tensors |= {f"history.{name}": curve[0] for name, curve in state.curves().items()}
+        counters = {"epoch": state.epoch, **{n: getattr(state, n).item() for n in _COUNTERS}}
         metadata = {"checkpoint": json.dumps({"run": self.identity, "progress": counters})}
-        model = self.run.result(progress).params
+        (model,) = self.run.for_raw_inputs(state, self.run.best(state))
         storage.write_model(self.path, self.run.net, model, tensors, metadata)
-        self.saved_epoch, now = progress.epoch, time.monotonic()
+        self.saved_epoch, now = state.epoch, time.monotonic()
         self.next_write = now + (now - began) * _TRAINING_PER_WRITE
 
     def _read(
-        self, start: Progress, metadata: dict[str, str], tensors: dict[str, np.ndarray]
-    ) -> tuple[Run, Progress]:
+        self, start: TrainState, metadata: dict[str, str], tensors: dict[str, np.ndarray]
+    ) -> TrainState:
         if "checkpoint" not in metadata:
             raise self._refusal("is a saved model, not a checkpoint (to train on, pass params=)")
         try:
             saved, network = json.loads(metadata["checkpoint"]), json.loads(metadata["network"])
             if found := differences(self.run, self.identity, saved["run"], network):
                 raise self._refusal(f"is the checkpoint of another run: {'; '.join(found)}")
-            counters = {name: saved["progress"][name] for name in _COUNTERS}
-            return _restore(self.run, start._replace(**counters), tensors)
+            if int(metadata["format_version"]) < 3:
+                _upgrade(saved, tensors, start)
+            return _restore(start, saved["progress"], tensors)
         except (KeyError, TypeError, json.JSONDecodeError) as error:
             raise storage.damaged(self.path, repr(error)) from error
 
@@ -97,44 +95,67 @@ class Checkpoint(ExitStack):
         )
 
 
-def _arrays(run: Run, progress: Progress) -> dict[str, Any]:
+def _stacked(state: TrainState) -> dict[str, Any]:
+    """The arrays that have an axis of members, under their names in the file."""
     return {
-        "params": progress.params,
-        "best": progress.best_params,
-        "optimizer": progress.opt_state,
-        # Saved, because a loader that augments its rows would measure another scaling each time.
-        "scaling": run.scaling,
+        "params": state.params,
+        "best": state.best_params if state.best_epoch.any() else None,
+        "optimizer": state.opt_state,
+        "recipe": state.recipe,
     }
 
 
-def _restore(run: Run, start: Progress, tensors: dict[str, np.ndarray]) -> tuple[Run, Progress]:
-    """Fill a fresh start, whose counters are set, with the saved arrays."""
-    fresh = _arrays(run, start._replace(best_params=start.params if start.best_epoch else None))
-    leaves = [_as_saved(tensors[name], like) for name, like in named_leaves(fresh).items()]
-    saved = jax.tree.unflatten(jax.tree.structure(fresh), leaves)
-    if isinstance(run.recipe, Recipe):
-        recipe = run.recipe._replace(output_scale=saved["scaling"].output_scale)
-        run = replace(run, recipe=recipe, scaling=saved["scaling"])
-    return run, start._replace(
-        params=saved["params"],
-        best_params=saved["best"],
-        opt_state=saved["optimizer"],
-        history={name: tensors[f"history.{name}"].tolist() for name in start.history},
+def _upgrade(saved: dict[str, Any], tensors: dict[str, np.ndarray], start: TrainState) -> None:
+    """Add what formats 1 and 2 did not store."""
+    saved["progress"]["converged"] = False
+    for name, fresh in named_leaves(start.recipe).items():
+        tensors[f"recipe.{name}"] = np.array(saved["run"]["settings"].get(name, fresh[0]))
+
+
+def _restore(start: TrainState, counters: dict[str, Any], tensors: dict[str, Any]) -> TrainState:
+    """Fill a first state with what was saved."""
+
+    def saved(like: Any, axis: Any) -> Any:
+        leaves = [_as_saved(tensors[name][axis], leaf) for name, leaf in named_leaves(like).items()]
+        return jax.tree.unflatten(jax.tree.structure(like), leaves)
+
+    counted: dict[str, Any] = {name: np.array([counters[name]]) for name in _COUNTERS}
+    state = start._replace(**counted)
+    arrays = saved(_stacked(state._replace(best_params=state.params)), np.newaxis)
+    # The scaling is saved because a loader that augments its rows measures another each time.
+    if scaling := state.scaling:
+        inputs = scaling.inputs._replace(limit=tensors.get("scaling.inputs.limit"))
+        scaling = saved({"scaling": scaling._replace(inputs=inputs)}, ...)["scaling"]
+    names = [
+        name
+        for name in ("loss", "val_loss", "val_accuracy", "val_r2")
+        if f"history.{name}" in tensors
+    ]
+    history = {name: list(tensors[f"history.{name}"][:, None]) for name in names}
+    best = counters["best_epoch"]
+    return state._replace(
+        params=arrays["params"],
+        opt_state=arrays["optimizer"],
+        recipe=arrays["recipe"],
+        scaling=scaling,
+        history=history,
+        epochs=np.array([counters["epoch"]]),
+        best_params=arrays["best"],
+        lowest_epoch=state.best_epoch,
+        lowest_loss=history["val_loss"][best - 1] if best else state.lowest_loss,
     )
-
-
-def _is_key(leaf: jax.Array) -> bool:
-    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 def _to_host(leaf: jax.Array) -> np.ndarray:
     """Some optimisers keep random keys or bfloat16, which NumPy's safetensors cannot hold."""
-    array = np.asarray(jax.random.key_data(leaf.addressable_data(0)) if _is_key(leaf) else leaf)
+    array = np.asarray(
+        jax.random.key_data(leaf.addressable_data(0)) if is_typed_key(leaf) else leaf
+    )
     return array if array.dtype.kind in "biuf" else array.astype(np.float32)
 
 
 def _as_saved(array: np.ndarray, like: Any) -> Any:
-    if _is_key(like):
+    if is_typed_key(like):
         return jax.random.wrap_key_data(jnp.asarray(array), impl=jax.random.key_impl(like))
     array = array.astype(like.dtype)
     return jax.device_put(array) if isinstance(like, jax.Array) else array

@@ -1,6 +1,7 @@
-"""`fit` and `fit_many`: from a call's arguments to its runs."""
+"""`fit` and `fit_many`: the public ways into the driver."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import optax
@@ -11,17 +12,15 @@ from jax.typing import DTypeLike
 from jaxnn.checks.arguments import flag, one_or_several
 from jaxnn.network import MLP
 from jaxnn.parameters import Params
+from jaxnn.runtime.devices import Devices
 from jaxnn.runtime.signals import exiting_on_sigterm
 from jaxnn.storage.files import PathLike
-from jaxnn.training.datasets import open_dataset
-from jaxnn.training.devices import Devices
+from jaxnn.training.checkpoints import Checkpoint
+from jaxnn.training.driver import Callback, train
 from jaxnn.training.identity import check_agreement
-from jaxnn.training.loop import Callback, train, train_all
+from jaxnn.training.planning import plan
 from jaxnn.training.results import FitResult
-from jaxnn.training.runs import Run, plan_run
-from jaxnn.training.settings import Settings
-from jaxnn.training.sources import Names
-from jaxnn.training.validation import open_validation
+from jaxnn.training.settings import checked_settings
 
 MAX_MODELS = 4096
 
@@ -94,27 +93,35 @@ def fit(
         array([0, 1, 1, 0])
     """
     devices = Devices(mesh)
-    sigterm = exiting_on_sigterm(saves=checkpoint is not None, waits=devices.team.size > 1)
+    sigterm = exiting_on_sigterm(saves=checkpoint is not None, waits=devices.processes.size > 1)
     with sigterm, devices.in_use():
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be a function of one EpochReport, not {callback!r}.")
         show = None if progress is None else flag("progress", progress)
-        settings = Settings(
-            epochs,
-            batch_size,
-            learning_rate,
-            weight_decay,
-            optimizer,
-            params,
-            key,
-            shuffle,
-            patience,
-            dtype,
-        ).checked(net, validation)
+        settings = checked_settings(
+            net,
+            [(key, learning_rate, weight_decay)],
+            epochs=epochs,
+            batch_size=batch_size,
+            optimizer=optimizer,
+            params=params,
+            dtype=dtype,
+            shuffle=shuffle,
+            patience=patience,
+            validation=validation,
+        )
         optional = {"validation": validation, "checkpoint": checkpoint}
-        check_agreement(devices.team, net, settings, optional)
-        (run,) = _plan(net, [settings], devices, (x, y, sample_weight), validation)
-        return train(run, checkpoint, callback, show)
+        check_agreement(devices.processes, net, settings, optional)
+        run, state, settings = plan(net, settings, devices, (x, y, sample_weight), validation)
+        with nullcontext() if checkpoint is None else Checkpoint(checkpoint, run, settings) as file:
+            return train(
+                run,
+                file.resume(state) if file else state,
+                lambda state: run.results(state)[0],
+                checkpoint=file,
+                callback=callback,
+                show=show,
+            )
 
 
 def fit_many(
@@ -151,24 +158,17 @@ def fit_many(
     """
     show = None if progress is None else flag("progress", progress)
     varied = {"key": key, "learning_rate": learning_rate, "weight_decay": weight_decay}
-    members = [
-        Settings(
-            epochs, batch_size, rate, decay, optimizer, params, own_key, shuffle, patience, dtype
-        )
-        for own_key, rate, decay in one_or_several(varied, most=MAX_MODELS)
-    ]
-    members = [settings.checked(net, validation) for settings in members]
-    runs = _plan(net, members, Devices(None), (x, y, sample_weight), validation)
-    return train_all(runs, show)
-
-
-def _plan(
-    net: MLP, members: list[Settings], devices: Devices, data: tuple[Any, ...], validation: Any
-) -> list[Run]:
-    dtype, scales = members[0].dtype, members[0].optimizer is None
-    training = open_dataset(net, dtype, devices, data, Names(), measure_x=scales, measure_y=scales)
-    names = training.source.names
-    held_out = (
-        None if validation is None else open_validation(net, dtype, devices, validation, names)
+    settings = checked_settings(
+        net,
+        one_or_several(varied, most=MAX_MODELS),
+        epochs=epochs,
+        batch_size=batch_size,
+        optimizer=optimizer,
+        params=params,
+        dtype=dtype,
+        shuffle=shuffle,
+        patience=patience,
+        validation=validation,
     )
-    return [plan_run(net, settings, training.view(), held_out) for settings in members]
+    run, state, _ = plan(net, settings, Devices(None), (x, y, sample_weight), validation)
+    return train(run, state, run.results, show=show)

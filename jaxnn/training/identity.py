@@ -9,58 +9,64 @@ import numpy as np
 import optax
 
 from jaxnn import activations, losses
+from jaxnn.data import fingerprints
+from jaxnn.descent import with_keywords
 from jaxnn.network import MLP
 from jaxnn.parameters import Params, blank_params, named_leaves
+from jaxnn.runtime.processes import ProcessGroup
 from jaxnn.storage import describe
-from jaxnn.training import fingerprints
-from jaxnn.training.recipe import GivenOptimizer, Recipe
-from jaxnn.training.runs import Run
+from jaxnn.training.driver import Run
+from jaxnn.training.recipe import GivenOptimizer
 from jaxnn.training.settings import Settings
-from jaxnn.training.team import Team
 
 _FIRST_STEPS, _LATER_STEPS = 4, 32  # of an optimiser's trial
 
 
-def identify(run: Run, opt_state: Any) -> dict[str, Any]:
+def identify(run: Run, settings: Settings, opt_state: Any) -> dict[str, Any]:
     """Everything that decides the run's result, besides the network, as JSON values."""
-    recipe = run.recipe
-    settings = {
-        "the number of rows in the data": run.data.survey.rows,
-        "dtype": run.layout.dtype.name,
-        "key": list(run.schedule.key),
-        "batch_size": run.layout.batch_size,
-        "epochs": run.schedule.epochs,
-        "shuffle": run.schedule.shuffle,
-        "patience": run.settings.patience,
-        "optimizer": "the default" if isinstance(recipe, Recipe) else "your own",
+    named = {
+        "the number of rows in the data": run.data.statistics.rows,
+        "dtype": settings.dtype.name,
+        "key": list(settings.keys[0]),
+        "batch_size": settings.batch_size,
+        "epochs": settings.epochs,
+        "shuffle": settings.shuffle,
+        "patience": settings.patience,
+        "optimizer": "the default" if settings.optimizer is None else "your own",
     }
-    if isinstance(recipe, Recipe):
-        settings["learning_rate"] = float(f"{recipe.learning_rate:.6g}")
-        settings["weight_decay"] = float(f"{recipe.weight_decay:.6g}")
-    state = {name: list(leaf.shape) for name, leaf in named_leaves(opt_state).items()}
-    steps = run.schedule.epochs * run.steps_an_epoch
+    numbers = {"learning_rate": settings.learning_rates, "weight_decay": settings.weight_decays}
+    for name, (value,) in numbers.items():
+        if value is not None:
+            named[name] = float(f"{settings.dtype.type(value):.6g}")
+    state = {name: list(leaf.shape[1:]) for name, leaf in named_leaves(opt_state).items()}
+    steps = run.epochs * run.solver.steps_an_epoch
     return {
-        "settings": settings,
-        "optimizer": {"state": state, "trial": _try_optimizer(run.net, run.settings, steps)},
+        "settings": named,
+        "optimizer": {"state": state, "trial": _try_optimizer(run.net, settings, steps)},
         "functions": _try_functions(run),
-        "params": _hash_params(run.settings.params),
+        "params": _hash_params(settings.params),
         "training": fingerprints.take(run.data),
         "validation": run.validation and fingerprints.take(run.validation.data),
     }
 
 
-def check_agreement(team: Team, net: MLP, settings: Settings, given: dict[str, Any]) -> None:
+def check_agreement(
+    processes: ProcessGroup, net: MLP, settings: Settings, given: dict[str, Any]
+) -> None:
     """Refuse processes whose calls differ in more than their rows. `given` has the options."""
-    if team.size == 1:
+    if processes.size == 1:
         return
     facts = {f"the network's {name}": value for name, value in describe(net).items()}
-    facts |= vars(settings) | {
-        "key": settings.key_numbers,
+    facts |= {
+        "key": settings.keys[0],
+        "learning_rate": settings.learning_rates[0],
+        "weight_decay": settings.weight_decays[0],
         "params": _hash_params(settings.params),
         "optimizer": str(_try_optimizer(net, settings, 0)),
     }
+    facts |= {name: value for name, value in vars(settings).items() if name not in facts}
     facts |= {name: "left out" if value is None else "given" for name, value in given.items()}
-    first, *others = team.share(facts)
+    first, *others = processes.share(facts)
     for process, other in enumerate(others, 1):
         for name in first:
             if first[name] != other[name]:
@@ -128,7 +134,7 @@ def _trial_steps(net: MLP, recipe: GivenOptimizer, counts: jax.Array) -> jax.Arr
     """An optax optimiser hides its rate in a closure. How far it steps on a fixed bowl shows it:
     a few times from the start, and then once from each of `counts`, which a schedule reads.
     """
-    optimizer = optax.with_extra_args_support(recipe.optimizer(net))
+    optimizer = with_keywords(recipe.given)
     ones = jax.tree.map(jnp.ones_like, blank_params(net))
 
     def bowl(point: Params) -> jax.Array:

@@ -12,9 +12,9 @@ from jaxnn.checks.values import as_rows, check_finite
 from jaxnn.forward_pass import run_layers
 from jaxnn.network import MLP
 from jaxnn.parameters import Params, check_network, dtype_of
-from jaxnn.training.buffers import capacity, padded
-from jaxnn.training.compiling import jit_for_each_network
-from jaxnn.training.devices import Devices
+from jaxnn.runtime.buffers import capacity, padded
+from jaxnn.runtime.compiling import jit_for_each_network
+from jaxnn.runtime.devices import Devices
 
 Reader = Callable[[int, int], np.ndarray]  # the rows from a start to a stop
 _POLLS = 500  # some tens of microseconds

@@ -6,14 +6,13 @@ from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jax import Array
 
+from jaxnn.data.scaling import Scaling
 from jaxnn.layers import Layer
 from jaxnn.network import MLP
 from jaxnn.parameters import Params, decay_mask
-from jaxnn.training.compiling import bounded_jit
 
 WARM_UP = 0.25  # the share of the steps over which the rate rises
 
@@ -41,50 +40,45 @@ def default_weight_decay(net: MLP, rows: int) -> float:
     return min(1.0, 12 * net.sizes[0] / (rows + 500))
 
 
-class AnyRecipe(Protocol):
-    """A pytree that makes its optimiser inside the compiled loop."""
+class Recipe(Protocol):
+    """A pytree that makes its optimiser inside the compiled loop.
 
-    def start(self, net: MLP, params: Params) -> Any: ...
+    Its numbers are traced, so new ones compile nothing, and members may differ in them.
+    """
 
-    def optimizer(self, net: MLP) -> optax.GradientTransformation: ...
+    def optimizer(self, net: MLP, scaling: Any) -> optax.GradientTransformation: ...
+
+    def model(self, params: Params, opt_state: Any) -> Params:
+        """The parameters to score and return."""
 
 
-class Recipe(NamedTuple):
-    """AdamW with a linear rise and fall. Its numbers are traced, so new ones compile nothing."""
+class DefaultRecipe(NamedTuple):
+    """AdamW with a linear rise and fall."""
 
     learning_rate: Any
     weight_decay: Any
     steps: Any
-    output_scale: Any
 
-    def start(self, net: MLP, params: Params) -> Any:
-        # The state starts as zeros, and NumPy makes those without compiling.
-        shapes = jax.eval_shape(_start_optimizer, net, self, params)
-        return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
-
-    def optimizer(self, net: MLP) -> optax.GradientTransformation:
+    def optimizer(self, net: MLP, scaling: Scaling) -> optax.GradientTransformation:
         # Adam's epsilon and its squares assume gradients of a modest size, whatever y's units.
-        slope = self._typical_slope(net)
+        spread = jnp.asarray(scaling.output_scale)
+        slope = _typical_slope(net, spread)
         return optax.chain(
-            _multiply(hidden=1 / (slope * self.output_scale).max(), last=1 / slope),
+            _multiply(hidden=1 / (slope * spread).max(), last=1 / slope),
             optax.scale_by_adam(b1=0.85, b2=0.995),
-            _multiply(hidden=1, last=self.output_scale),
+            _multiply(hidden=1, last=spread),
             optax.add_decayed_weights(self.weight_decay, decay_mask),
             optax.scale_by_learning_rate(self._rate),
         )
 
-    def _rate(self, step: Array) -> Array:
-        rise = (step + 1) / (WARM_UP * self.steps)
-        fall = (self.steps - step) / ((1 - WARM_UP) * self.steps)
-        return self.learning_rate * jnp.clip(jnp.minimum(rise, fall), 0, 1)
+    def model(self, params: Params, opt_state: Any) -> Params:
+        return params
 
-    def _typical_slope(self, net: MLP) -> Array:
-        """The loss's derivative where each output is off by its targets' spread."""
-        objective, error = net.objective, self.output_scale[None]
-        if objective.from_logits or objective.targets != "values":
-            return jnp.ones_like(self.output_scale)
-        slope = abs(objective.derivative(error, jnp.zeros_like(error), *objective.args))[0]
-        return jnp.where((slope > 0) & jnp.isfinite(slope), slope, 1)
+    def _rate(self, step: Array) -> Array:
+        # Both take the share of the run that is over. The first step and the last still move.
+        rise = optax.linear_schedule(0, 1, WARM_UP)((step + 1) / self.steps)
+        fall = optax.linear_schedule(1, 0, 1 - WARM_UP, WARM_UP)(step / self.steps)
+        return self.learning_rate * jnp.minimum(rise, fall)
 
 
 @jax.tree_util.register_static
@@ -94,16 +88,20 @@ class GivenOptimizer:
 
     given: optax.GradientTransformation
 
-    def start(self, net: MLP, params: Params) -> Any:
-        return _start_optimizer(net, self, params)
-
-    def optimizer(self, net: MLP) -> optax.GradientTransformation:
+    def optimizer(self, net: MLP, scaling: None) -> optax.GradientTransformation:
         return self.given
 
+    def model(self, params: Params, opt_state: Any) -> Params:
+        return params
 
-@bounded_jit
-def _start_optimizer(net: MLP, recipe: AnyRecipe, params: Params) -> Any:
-    return recipe.optimizer(net).init(params)
+
+def _typical_slope(net: MLP, spread: Array) -> Array:
+    """The loss's derivative where each output is off by its targets' spread."""
+    objective, error = net.objective, spread[None]
+    if objective.from_logits or objective.targets != "values":
+        return jnp.ones_like(spread)
+    slope = abs(objective.derivative(error, jnp.zeros_like(error), *objective.args))[0]
+    return jnp.where((slope > 0) & jnp.isfinite(slope), slope, 1)
 
 
 def _multiply(hidden: Any, last: Array) -> optax.GradientTransformation:

@@ -1,7 +1,7 @@
-"""What `fit` hands back, and what it keeps between epochs."""
+"""What `fit` hands back."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from jaxnn.parameters import Params
 
@@ -50,31 +50,3 @@ class DivergenceError(FloatingPointError):
     """
 
     result: Any
-
-
-class Progress(NamedTuple):
-    """A run as it stood at the end of an epoch. Replacing it is one step that Ctrl-C cannot split.
-
-    Its parameters read scaled inputs. `history` is shared between epochs and only grows, so it
-    may run ahead of `epoch`.
-    """
-
-    params: Params
-    opt_state: Any
-    history: dict[str, list[float]]
-    epoch: int = 0
-    best_params: Params | None = None
-    best_epoch: int = 0
-    first_loss: float | None = None
-
-    def after(self, state: tuple[Params, Any], epoch: int, loss: float) -> "Progress":
-        """The run after more steps, of which the first had this loss."""
-        params, opt_state = state
-        first_loss = loss if self.first_loss is None else self.first_loss
-        return self._replace(params=params, opt_state=opt_state, epoch=epoch, first_loss=first_loss)
-
-    def metrics(self) -> dict[str, float]:
-        return {name: values[self.epoch - 1] for name, values in self.history.items() if values}
-
-    def finished_history(self) -> dict[str, list[float]]:
-        return {name: values[: self.epoch] for name, values in self.history.items()}

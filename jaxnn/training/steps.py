@@ -1,4 +1,4 @@
-"""The compiled loop over a chunk's steps."""
+"""The compiled loop over a chunk's steps, for one member."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,33 +8,35 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxnn.checks.batches import Batch
+from jaxnn.data.chunks import PADDING
+from jaxnn.data.scaling import Scaling
 from jaxnn.descent import descend
 from jaxnn.network import MLP
 from jaxnn.parameters import Params
-from jaxnn.training.chunks import PADDING
-from jaxnn.training.compiling import jit_for_hardware
-from jaxnn.training.devices import Hardware
-from jaxnn.training.outliers import tamed
-from jaxnn.training.recipe import AnyRecipe
-from jaxnn.training.scaling import InputScaling
+from jaxnn.runtime.devices import Hardware
+from jaxnn.runtime.pacing import MOST_STEPS_A_CALL
+from jaxnn.training.recipe import Recipe
 
-MOST_STEPS_A_CALL = 2**18  # the room for their losses
 NUMBERS_A_GATHER = 2**13
 STEPS_A_BLOCK = 32
 
 
-@jit_for_hardware
+def start_optimizer(net: MLP, scaling: Scaling | None, recipe: Recipe, params: Params) -> Any:
+    return recipe.optimizer(net, scaling).init(params)
+
+
 def train_steps(
     net: MLP,
     hardware: Hardware,
-    scaling: InputScaling | None,
+    scaling: Scaling | None,
     data: Batch,
     sizes: Array,
     start: int,
     stop: int,
-    recipe: AnyRecipe,
+    recipe: Recipe,
     state: tuple[Params, Any],
     order: Array,
+    member_weight: Array | None,
     seed: Array | None,
 ) -> tuple[tuple[Params, Any], Array, Array]:
     """Take steps `start` to `stop` of a chunk.
@@ -46,7 +48,7 @@ def train_steps(
         The parameters with the optimiser's state, an array that begins with each step's loss, and
         whether all parameters are still finite.
     """
-    optimizer = recipe.optimizer(net)
+    optimizer = recipe.optimizer(net, scaling)
     # Small batches are gathered many at a time. The loop over them then touches so little memory
     # that XLA can compile it into one kernel, which on a CPU is several times as fast.
     numbers_a_batch = order.shape[1] * (data.x.size + data.y.size) // len(data.x)
@@ -56,9 +58,9 @@ def train_steps(
 
     def read(k: Array) -> Batch:
         k = jnp.minimum(k, stop - 1)
-        batch = read_step(hardware, data, order, k, scaling)
-        if scaling is not None and scaling.limit is not None:
-            batch = tamed(net, batch, scaling.limit)
+        batch = read_step(hardware, data, order, member_weight, k, scaling)
+        if scaling is not None:
+            batch = scaling.inputs.apply(net, batch)
         return batch._replace(weight=batch.weight / _take(sizes, k))
 
     def gather_and_step(i: Array, carry: tuple[Any, Array]) -> tuple[Any, Array]:
@@ -100,18 +102,25 @@ def _repeat(hardware: Hardware, count: Any, body: Callable[[Any, Any], Any], car
 
 
 def read_step(
-    hardware: Hardware, data: Batch, order: Array, k: Array, scaling: InputScaling | None
+    hardware: Hardware,
+    data: Batch,
+    order: Array,
+    member_weight: Array | None,
+    k: Array,
+    scaling: Scaling | None,
 ) -> Batch:
-    """Gather and scale step `k`'s batch. Padding has a weight of zero."""
-    rows = _take(order, k)
-    x, y, weight = hardware.on_own_rows(_gather)(data, jnp.maximum(rows, 0))
-    if scaling is not None:
-        x = (x - scaling.shift[None]) * scaling.factor[None]
-    real = (rows != PADDING).astype(x.dtype)
-    if weight is None:
-        return Batch(x, y, real)
+    """Gather step `k`'s batch. Padding has a weight of zero."""
+    places = _take(order, k)
+    rows = jnp.maximum(places, 0)
+    x, y, own_weight = hardware.on_own_rows(_gather)(data, rows)
+    weight = (places != PADDING).astype(x.dtype)
+    if member_weight is not None:
+        weight *= _take(member_weight, rows)
+    if own_weight is None:
+        return Batch(x, y, weight)
     # A wild row could overflow, and zero times infinity is NaN.
-    return Batch(jnp.where(weight[:, None] > 0, x, 0), y, real * weight)
+    ordinary = 0 if scaling is None else scaling.inputs.shift[None]
+    return Batch(jnp.where(own_weight[:, None] > 0, x, ordinary), y, weight * own_weight)
 
 
 def _gather(data: Batch, rows: Array) -> Batch:

@@ -1,6 +1,6 @@
 """The loss and the accuracy (or R²) on held-out rows."""
 
-from contextlib import closing
+from functools import cached_property
 from typing import Any
 
 import jax.numpy as jnp
@@ -8,66 +8,71 @@ import numpy as np
 from jax import Array, lax
 
 from jaxnn.checks.batches import Batch
+from jaxnn.data.batching import Batching
+from jaxnn.data.chunks import Chunk
+from jaxnn.data.dataset import Dataset, open_dataset
+from jaxnn.data.scaling import Scaling
+from jaxnn.data.sources import Loader, open_source
 from jaxnn.forward_pass import run_layers, total_loss
 from jaxnn.network import MLP
 from jaxnn.parameters import Params
-from jaxnn.training.chunks import Schedule
-from jaxnn.training.compiling import bounded_jit
-from jaxnn.training.datasets import Dataset, open_dataset
-from jaxnn.training.devices import Devices, Hardware
+from jaxnn.runtime import members
+from jaxnn.runtime.devices import Hardware
 from jaxnn.training.prediction import inference_rows
-from jaxnn.training.scaling import InputScaling
-from jaxnn.training.sources import Loader, Names
-from jaxnn.training.stacks import Stack
 from jaxnn.training.steps import read_step
 
 
 class Validation:
     """Held-out data, checked once and scored after each epoch."""
 
-    def __init__(self, net: MLP, data: Dataset) -> None:
-        self.net, self.data, survey = net, data, data.survey
-        size = inference_rows(net, survey.rows // 4 + 1)  # little of it is then padding
-        self.layout = data.layout(survey.largest_batch if isinstance(data.source, Loader) else size)
-        self.names = ("val_loss", "val_accuracy" if _classifies(net) else "val_r2")
+    def __init__(self, data: Dataset, most_together: int = 1) -> None:
+        self.net, self.data, self.most_together = data.source.net, data, most_together
+        size = data.statistics.largest_batch
+        if not isinstance(data.source, Loader):  # in four parts, little of it is padding
+            size = inference_rows(
+                self.net, Batching(data, 1, for_scoring=True).layout.rows // 4 + 1
+            )
+        self.batching = Batching(data, size, for_scoring=True)
+        self.names = ("val_loss", "val_accuracy" if _classifies(self.net) else "val_r2")
 
-    def metrics(self, totals: np.ndarray) -> dict[str, float]:
-        loss, by_output = totals[1] / totals[0], totals[2:] / totals[0]
+    @cached_property
+    def _resident(self) -> list[Chunk]:
+        return [chunk for _, chunk in self.batching.resident(0)]
+
+    def score(
+        self, params: Params, scaling: Scaling | None, going: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        """Each member's metrics, on the rows that count for it."""
+        devices, totals = self.data.devices, np.zeros((len(going), 2 + self.net.sizes[-1]))
+        chunks = self.batching.streamed(0) if self.data.source.streamed else self._resident
+        for order, _, steps, data, member_weights, _ in chunks:
+            devices.processes.meet()
+            sums = members.for_each(
+                _add_up,
+                devices.hardware,
+                (self.net, devices.hardware, scaling, data, len(steps)),
+                (devices.replicate(params), order, member_weights),
+                most_together=self.most_together,
+                going=going,
+            )
+            totals += np.asarray(sums)
+        loss, by_output = totals[:, 1] / totals[:, 0], totals[:, 2:] / totals[:, :1]
         if not _classifies(self.net):
             # As in scikit-learn, a constant target scores 1 if it is met exactly, and else 0.
-            variance = self.data.survey.y.variance
+            variance = self.data.statistics.y.variance
             by_output = 1 - np.divide(by_output, variance, np.sign(by_output), where=variance > 0)
-        return dict(zip(self.names, (float(loss), float(by_output.mean())), strict=True))
+        return dict(zip(self.names, (loss, by_output.mean(1)), strict=True))
 
 
-def open_validation(
-    net: MLP, dtype: np.dtype, devices: Devices, data: Any, names: Names
-) -> Validation:
+def open_validation(training: Dataset, given: Any) -> Validation:
+    like, devices = training.source, training.devices
     try:
-        parts, measure_y = _parts(data), not _classifies(net)
-        return Validation(net, open_dataset(net, dtype, devices, parts, names, measure_y=measure_y))
+        source = open_source(like.net, like.dtype, devices, _parts(given), like.names)
+        return Validation(open_dataset(source, devices, "" if _classifies(like.net) else "y"))
     except ValueError as error:
-        if devices.team.stopped:  # another process's error, which says this already
+        if devices.processes.stopped:  # another process's error, which says this already
             raise
         raise ValueError(f"In the validation data: {error}") from None
-
-
-def score(
-    stack: Stack, members: list[tuple[Validation, Params]], scaling: InputScaling | None
-) -> list[dict[str, float]]:
-    """Each member's metrics on its own held-out rows."""
-    if len(members) > 1 and members[0][0].data.source.streamed:
-        return [score(Stack(), [member], scaling)[0] for member in members]
-    net, devices = members[0][0].net, members[0][0].data.devices
-    streams = [held.data.chunks(held.layout, Schedule(), range(1)) for held, _ in members]
-    totals = np.zeros((len(members), 2 + net.sizes[-1]))
-    with closing(streams[0]):
-        for chunks in zip(*streams, strict=True):
-            shared = net, devices.hardware, scaling, chunks[0].data, len(chunks[0].steps)
-            own = [(params, c.order) for (_, params), c in zip(members, chunks, strict=True)]
-            devices.team.meet()
-            totals += [np.asarray(sums) for sums in stack.call(_add_up, shared, own)]
-    return [held.metrics(sums) for (held, _), sums in zip(members, totals, strict=True)]
 
 
 def _parts(data: Any) -> tuple[Any, ...]:
@@ -86,20 +91,23 @@ def _classifies(net: MLP) -> bool:
     return net.objective.targets in ("classes", "probabilities")
 
 
-@bounded_jit
 def _add_up(
     net: MLP,
     hardware: Hardware,
-    scaling: InputScaling | None,
+    scaling: Scaling | None,
     data: Batch,
     steps: int,
     params: Params,
     order: Array,
+    member_weight: Array | None,
 ) -> Array:
     """Add up a chunk's weights, its losses, and each output's hits or squared errors."""
+    if scaling is not None:  # score the very model that will be returned
+        params = scaling.inputs.fold(params)
 
     def add(k: Array, totals: Array) -> Array:
-        return totals + _batch_totals(net, params, read_step(hardware, data, order, k, scaling))
+        batch = read_step(hardware, data, order, member_weight, k, scaling)
+        return totals + _batch_totals(net, params, batch)
 
     zeros = jnp.zeros(2 + net.sizes[-1], data.x.dtype)
     return hardware.on_every_device(lax.fori_loop(0, steps, add, zeros))

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxnn.training.datasets import Dataset
-from jaxnn.training.sources import Loader
+from jaxnn.data.dataset import Dataset
+from jaxnn.data.sources import Loader
 
 _ARRAYS = ("x", "y", "sample_weight")
 _COLUMNS = 32  # of x, whose moments are kept
@@ -22,7 +22,7 @@ def take(data: Dataset) -> dict[str, Any]:
     them changes it. Where the rows do have one order, each array is hashed in that order too.
     A loader may augment its rows, so it also gets hashes of its parts, and moments.
     """
-    source, team = data.source, data.devices.team
+    source, processes = data.source, data.devices.processes
     sums: Counter[str] = Counter()
     digests: dict[str, Any] = {}
     moments: Any = 0
@@ -35,14 +35,14 @@ def take(data: Dataset) -> dict[str, Any]:
                 sums[f"{name} by row"] += _sum_of_hashes(array)
                 sums[f"{name} by batch"] += zlib.crc32(array.data)
             moments += _moment_sums(arrays["x"], arrays["y"], labels=batch.y.ndim == 1)
-        elif team.size == 1:
+        elif processes.size == 1:
             for name, array in arrays.items():
                 digests.setdefault(name, hashlib.sha256()).update(array.data)
-    all_sums, all_moments = zip(*team.share((sums, moments)), strict=True)
+    all_sums, all_moments = zip(*processes.share((sums, moments)), strict=True)
     found: dict[str, Any] = {name: digest.hexdigest() for name, digest in digests.items()}
     found |= {name: str(total) for name, total in sum(all_sums, Counter()).items()}
     if isinstance(source, Loader):
-        found |= {"processes": team.size, "moments": _means_and_errors(np.sum(all_moments, 0))}
+        found |= {"processes": processes.size, "moments": _means_and_errors(np.sum(all_moments, 0))}
     return found
 
 

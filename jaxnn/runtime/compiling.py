@@ -1,21 +1,15 @@
-"""`jax.jit` with a limit on the programs that it keeps, and with options that suit the device."""
+"""`jax.jit` with a limit on the programs that it keeps."""
 
+import threading
 from collections.abc import Callable, Hashable
 from functools import lru_cache, partial, wraps
 from typing import Any
 
 import jax
 
-from jaxnn.network import MLP
-from jaxnn.runtime.forks import check_not_forked
-from jaxnn.training.devices import Hardware
+from jaxnn.checks.forks import check_not_forked
 
 PROGRAMS_KEPT = 32  # for each function. JAX would keep thousands, at megabytes each.
-CPU_OPTIONS = {
-    "xla_cpu_prefer_vector_width": 512,
-    "xla_backend_optimization_level": 1,  # the default, 3, compiles for longer and is no quicker
-    "xla_cpu_copy_insertion_use_region_analysis": True,  # or each step copies the weights
-}
 
 Function = Callable[..., Any]
 
@@ -33,6 +27,7 @@ def bounded_jit(
     XLA's options only add speed, and any release may drop one. Those that it refuses are left out.
     """
     refused: set[str] = set()
+    lock = threading.Lock()  # or threads that start together would each compile their own copy
 
     @lru_cache(PROGRAMS_KEPT)
     def program(_: Hashable, left_out: frozenset[str]) -> Function:
@@ -45,7 +40,9 @@ def bounded_jit(
         check_not_forked()
         left_out = frozenset(refused)
         try:
-            return program(kind(*arguments), left_out)(*arguments)
+            with lock:
+                compiled = program(kind(*arguments), left_out)
+            return compiled(*arguments)
         except jax.errors.JaxRuntimeError as error:
             named = {name for name in compiler_options or () if name in str(error)}
             if named <= left_out:
@@ -59,14 +56,3 @@ def bounded_jit(
 def jit_for_each_network(function: Function) -> Function:
     """For predictions: they come in few shapes, and one row cannot wait for a full signature."""
     return bounded_jit(function, lambda net, *_: net)
-
-
-def jit_for_hardware(function: Function) -> Function:
-    """JAX takes options only on the outermost `jit`, so on a CPU the result cannot be nested."""
-    on_cpu, elsewhere = bounded_jit(function, compiler_options=CPU_OPTIONS), bounded_jit(function)
-
-    @wraps(function)
-    def call(net: MLP, hardware: Hardware, *rest: Any) -> Any:
-        return (on_cpu if hardware.platform == "cpu" else elsewhere)(net, hardware, *rest)
-
-    return call

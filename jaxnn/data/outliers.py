@@ -1,12 +1,13 @@
 """Wild cells, such as typing slips and -999 for "missing", as distinct from a long tail."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxnn.checks.batches import Batch
+from jaxnn.data.statistics import ColumnStatistics
 from jaxnn.network import MLP
 
 _GAP = 10.0  # halving a tail multiplies its distance by 2 at most, even if it is Cauchy's
@@ -24,7 +25,7 @@ class Extent(NamedTuple):
     wild: np.ndarray  # whether the column has wild cells, which the other three leave out
 
 
-def extent(columns: Any, *, centred: bool, robust: bool = True) -> Extent:
+def extent(columns: ColumnStatistics, *, centred: bool, robust: bool = True) -> Extent:
     """Measure around the mean if `centred`, and otherwise around zero."""
     mean, variance, low, high = map(
         np.array, (columns.mean, columns.variance, columns.low, columns.high)

@@ -11,11 +11,14 @@ import numpy as np
 
 from jaxnn import activations
 from jaxnn.checks.arrays import column_label
+from jaxnn.checks.batches import Batch
+from jaxnn.data.dataset import Dataset
+from jaxnn.data.outliers import Extent, extent, tamed
+from jaxnn.data.statistics import ColumnStatistics
 from jaxnn.layers import Layer
 from jaxnn.network import MLP
-from jaxnn.parameters import Params
-from jaxnn.training.outliers import Extent, extent
-from jaxnn.training.survey import Columns
+from jaxnn.parameters import Params, dtype_of
+from jaxnn.runtime.devices import local
 
 _FARTHEST = 3.0  # no scaled input lies farther from zero, however rare or wild its value
 _NARROW = 3.0
@@ -29,20 +32,24 @@ class InputScaling(NamedTuple):
     factor: Any
     limit: Any = None  # if some rows are wild, how far from zero the others lie once scaled
 
+    def apply(self, net: MLP, batch: Batch) -> Batch:
+        batch = batch._replace(x=(batch.x - self.shift[None]) * self.factor[None])
+        return batch if self.limit is None else tamed(net, batch, self.limit)
+
     def fold(self, params: Params) -> Params:
         """Turn parameters that read scaled inputs into ones that read raw inputs."""
-        first = _in_float64(params.layers[0])
-        w = (first.w * self.factor[:, None]).astype(self.factor.dtype)
-        return _with_first(params, _moved(first, w, -self._dot_shift(w)))
+        first, *rest = jax.tree.map(local, params).layers
+        w = first.w * self.factor[:, None]
+        return Params((_moved(first, w, -self._dot_shift(w)), *rest))
 
     def unfold(self, params: Params) -> Params:
-        first = _in_float64(params.layers[0])
+        first, *rest = jax.tree.map(local, params).layers
         moved = _moved(first, first.w / self.factor[:, None], self._dot_shift(first.w))
-        return _with_first(params, moved)
+        return Params((moved, *rest))
 
-    def _dot_shift(self, w: Any) -> np.ndarray:
-        # Not `@`: waking NumPy's BLAS threads would take cores from training.
-        return np.einsum("i,ij->j", self.shift, w, dtype=np.float64)
+    def _dot_shift(self, w: Any) -> Any:
+        # Not `@`, which a GPU would round, and whose BLAS threads would take cores from training.
+        return (w * self.shift[:, None]).sum(0)
 
 
 class Scaling(NamedTuple):
@@ -55,7 +62,7 @@ class Scaling(NamedTuple):
 
     def start(self, params: Params) -> Params:
         """Adapt freshly drawn parameters to the data."""
-        layers = list(jax.device_get(params).layers)
+        layers = list(jax.tree.map(local, params).layers)
         # A constant column gets no gradient, so a random weight on it would stay for ever.
         layers[0] = layers[0]._replace(w=layers[0].w * self.informative[:, None])
         if len(layers) > 1 and layers[0].b is not None and len(w := layers[0].w) == 1:
@@ -64,14 +71,18 @@ class Scaling(NamedTuple):
             layers[0] = layers[0]._replace(b=-bends * w[0])
         last = layers[-1]
         bias = None if last.b is None else self.output_shift
-        layers[-1] = last._replace(w=last.w * self.output_scale, b=bias)
-        return jax.device_put(Params(tuple(layers)))
+        layers[-1] = last._replace(w=last.w * self.output_scale[None], b=bias)
+        return Params(tuple(layers))
 
 
-def measure_scaling(
-    net: MLP, x: Columns, y: Columns, dtype: np.dtype, names: list[Any] | None, start: Params | None
-) -> tuple[Scaling, bool]:
+def measure_scaling(net: MLP, data: Dataset, start: Params | None) -> tuple[Scaling, bool]:
     """Return the scaling, and whether the data is a narrow slice of what `start` has learnt."""
+    x, y, dtype, names = (
+        data.statistics.x,
+        data.statistics.y,
+        data.source.dtype,
+        data.source.names.x,
+    )
     # Only a bias, or batch normalisation's mean, can absorb a shift.
     found = extent(x, centred=net.bias or net.plan[0].norm == "batch")
     shift, varies = found.centre, _varies("x", found, x.dtype, dtype, names)
@@ -85,7 +96,9 @@ def measure_scaling(
     return scaling, bool((stretch > 1).any())
 
 
-def _output_scaling(net: MLP, y: Columns, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+def _output_scaling(
+    net: MLP, y: ColumnStatistics, dtype: np.dtype
+) -> tuple[np.ndarray, np.ndarray]:
     """Where the last layer's `z` should start, and how far it will have to move."""
     output, objective = net.plan[-1].activation, net.objective
     zero, one = np.zeros(net.sizes[-1]), np.ones(net.sizes[-1])
@@ -141,10 +154,6 @@ def _varies(
     return varies
 
 
-def _in_float64(layer: Layer) -> Layer:
-    return jax.tree.map(lambda leaf: np.asarray(leaf, np.float64), layer)
-
-
 def _moved(layer: Layer, w: Any, offset: np.ndarray) -> Layer:
     """The layer with new weights, and `offset` added to its `z`."""
     if layer.b is not None:
@@ -155,12 +164,6 @@ def _moved(layer: Layer, w: Any, offset: np.ndarray) -> Layer:
     return layer._replace(w=w)
 
 
-def _with_first(params: Params, first: Layer) -> Params:
-    dtype = params.layers[0].w.dtype
-    first = jax.device_put(jax.tree.map(lambda leaf: leaf.astype(dtype), first))
-    return Params((first, *params.layers[1:]))
-
-
 def _stretch(start: Params, scale: np.ndarray, varies: np.ndarray) -> np.ndarray:
     """For each column, a factor on its scale that keeps a warm start's weights from being wrecked.
 
@@ -169,8 +172,8 @@ def _stretch(start: Params, scale: np.ndarray, varies: np.ndarray) -> np.ndarray
     """
     if (b := start.layers[-1].b) is not None and not np.any(b):  # untrained
         return np.ones(len(scale))
-    w = np.asarray(start.layers[0].w)
-    size = scale * np.sqrt(len(w) * (w * w).mean(1, dtype=np.float64))
+    w = local(start.layers[0].w) * scale.astype(dtype_of(start))[:, None]
+    size = np.sqrt(len(w) * np.asarray((w * w).mean(1), np.float64))
     narrowness = np.divide(1, size, np.ones(len(size)), where=size > 0)
     narrowness[~varies & (size > 0)] = 2 * _NARROW  # constant now, but it was not always
     # A very narrow slice says next to nothing about its column, so those weights all but rest.

@@ -13,8 +13,8 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
+from jaxnn.runtime.buffers import capacity, padded
 from jaxnn.runtime.signals import EXIT_STATUS, exit_if_terminated
-from jaxnn.training.buffers import capacity, padded
 
 T = TypeVar("T")
 
@@ -25,8 +25,8 @@ class _Failure(NamedTuple):
     message: str
 
 
-class Team:
-    """Process `index` of `size`. A team of one sends nothing."""
+class ProcessGroup:
+    """Process `index` of `size`. A group of one sends nothing."""
 
     def __init__(self, size: int = 1, index: int = 0) -> None:
         self.size, self.index, self.leads = size, index, index == 0

@@ -4,8 +4,8 @@ On a mesh, every device holds the parameters and its own process's rows, and tak
 batch from them. So the rows never travel, and the devices exchange only sums over the batch.
 """
 
-from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,13 +13,17 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxnn.checks.batches import Batch
-from jaxnn.training.buffers import padded
-from jaxnn.training.chunks import PADDING, Chunk
-from jaxnn.training.team import Team
+from jaxnn.randomness import is_typed_key
+from jaxnn.runtime.processes import ProcessGroup
 
 _AXIS = "rows"
 _DATA_SHARE = 1 / 3  # of a device's memory; validation data may take as much again
+_SMALL = 2**16  # numbers that cost less to fetch than an operation on them costs to compile
+CPU_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_backend_optimization_level": 1,  # the default, 3, compiles for longer and is no quicker
+    "xla_cpu_copy_insertion_use_region_analysis": True,  # or each step copies the weights
+}
 
 
 @jax.tree_util.register_static
@@ -29,6 +33,10 @@ class Hardware:
 
     platform: str
     mesh: Mesh | None = None
+
+    @property
+    def compiler_options(self) -> tuple[tuple[str, Any], ...]:
+        return tuple(CPU_OPTIONS.items()) if self.platform == "cpu" else ()
 
     def on_own_rows(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Have each device apply `function` to its own part of the arguments."""
@@ -47,7 +55,7 @@ class Devices:
     """Moves arrays from the host to the devices. `own_only` leaves out other processes."""
 
     def __init__(self, mesh: Mesh | None, own_only: bool = False) -> None:
-        self.team, self.mesh = Team(), None
+        self.processes, self.mesh = ProcessGroup(), None
         if mesh is None:
             self._own = [_default_device()]
         else:
@@ -59,7 +67,7 @@ class Devices:
                 devices = self._own
             elif len(devices) > len(self._own):
                 _check_covers_all_processes(devices, len(self._own))
-                self.team = Team(jax.process_count(), jax.process_index())
+                self.processes = ProcessGroup(jax.process_count(), jax.process_index())
             self.mesh = Mesh(np.array(devices), (_AXIS,))  # one axis, whatever the caller's are
         self.own_count = len(self._own)
         self.hardware = Hardware(self._own[0].platform, self.mesh)
@@ -68,7 +76,7 @@ class Devices:
     def in_use(self) -> Iterator[None]:
         # A mesh that the caller has set would clash with ours.
         unset = nullcontext() if self.mesh is None else jax.set_mesh(None)
-        with unset, self.team.stopping_together():
+        with unset, self.processes.stopping_together():
             yield
 
     def can_hold(self, data_bytes: int) -> bool:
@@ -79,7 +87,13 @@ class Devices:
         """Copy each array to every device."""
         if self.mesh is None:
             return tree
-        return jax.tree.map(lambda a: self._join([_own_copy(a)] * self.own_count, None), tree)
+        everywhere = NamedSharding(self.mesh, PartitionSpec())
+
+        def copy(array: Any) -> jax.Array:
+            is_there = getattr(array, "sharding", None) == everywhere
+            return array if is_there else self._join([_own_copy(array)] * self.own_count, None)
+
+        return jax.tree.map(copy, tree)
 
     def collect(self, tree: Any) -> Any:
         """Undo `replicate`."""
@@ -89,39 +103,9 @@ class Devices:
         """Give each of this process's devices an equal slice."""
         return self._join(np.split(array, self.own_count, axis), axis)
 
-    def put_rows(self, data: Batch) -> Batch:
-        """Give each device all of this process's rows."""
-        if self.mesh is None:
-            return jax.device_put(data)
-        rows = max(self.team.share(len(data.x)))
-
-        def put(array: np.ndarray) -> jax.Array:
-            array = array if len(array) == rows else padded(array, rows, array.dtype)
-            return self._join([array] * self.own_count, axis=0)
-
-        return jax.tree.map(put, data)
-
-    def put_order(self, chunk: Chunk) -> Chunk:
-        """Give each device its places in every batch. The sizes then count all processes' rows."""
-        if self.mesh is None:
-            return chunk._replace(order=jax.device_put(chunk.order))
-        own = chunk.order.shape[1], chunk.sizes, chunk.steps
-        widths, sizes, steps = zip(*self.team.share(own), strict=True)
-        spare = -(-max(widths) // self.own_count) * self.own_count - own[0]
-        order = np.pad(chunk.order, ((0, 0), (0, spare)), constant_values=PADDING)
-        return Chunk(chunk.data, self.split(order, axis=1), sum(sizes), max(steps, key=len))
-
-    def stream(self, chunks: Generator[Chunk, None, None]) -> Generator[Chunk, None, None]:
-        """Put each chunk on the devices. A process that runs out first goes on with empty steps."""
-        with closing(chunks):
-            last = None
-            while any(self.team.share((chunk := next(chunks, None)) is not None)):
-                if chunk is None:
-                    assert last is not None  # no source is empty
-                    no_rows = np.full_like(last.order, PADDING)
-                    chunk = Chunk(last.data, no_rows, np.zeros_like(last.sizes), range(0))
-                last = chunk
-                yield self.put_order(chunk._replace(data=self.put_rows(chunk.data)))
+    def each_own(self, array: np.ndarray) -> jax.Array:
+        """Give each of this process's devices the whole of this process's array."""
+        return self._join([array] * self.own_count, axis=0)
 
     def _join(self, parts: list[Any], axis: int | None) -> jax.Array:
         """One array from a part for each of this process's devices, end to end or as copies."""
@@ -133,6 +117,14 @@ class Devices:
         return jax.make_array_from_single_device_arrays(
             tuple(shape), NamedSharding(self.mesh, spec), jax.device_put(parts, self._own)
         )
+
+
+def local(array: Any) -> Any:
+    """The array in NumPy, whose operations need no compiling, unless it is better left in JAX."""
+    if not isinstance(array, jax.Array) or isinstance(array, jax.core.Tracer):
+        return array
+    is_near = array.size <= _SMALL or _default_device().platform == "cpu"
+    return np.asarray(array) if is_near and not is_typed_key(array) else array
 
 
 def _own_copy(array: Any) -> Any:

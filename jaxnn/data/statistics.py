@@ -1,18 +1,16 @@
-"""One pass over the data before training: check every value, count, and measure the columns."""
+"""One pass over the data before training: count the rows, and measure the columns."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from jaxnn.checks.batches import check_some_weight
-from jaxnn.training.chunks import Layout
-from jaxnn.training.sources import Source
-from jaxnn.training.team import Team
+from jaxnn.checks.batches import Batch, check_some_weight
 
-_SAMPLE_ROWS, _SAMPLE_NUMBERS = 1024, 2**18  # at least one of the two, and at most twice as many
+_SAMPLE_ROWS, _SAMPLE_NUMBERS = 1024, 2**17  # a sample has the fewer of these, up to twice over
 
 
-class Columns:
+class ColumnStatistics:
     """Each column's weighted mean, variance and range, gathered a block at a time in float64."""
 
     def __init__(self) -> None:
@@ -55,7 +53,7 @@ class Columns:
         self.low = np.minimum(self.low, block.min(0))
         self.high = np.maximum(self.high, block.max(0))
 
-    def merge(self, other: "Columns") -> None:
+    def merge(self, other: "ColumnStatistics") -> None:
         """Add what another process measured."""
         if not (self.weight and other.weight):
             vars(self).update(vars(other) if other.weight else {})
@@ -77,7 +75,7 @@ class Columns:
 
 
 @dataclass
-class Survey:
+class DataStatistics:
     """What the pass found. `x` and `y` stay empty unless they were asked for."""
 
     rows_by_process: tuple[int, ...]
@@ -87,53 +85,53 @@ class Survey:
     total_weight: float
     weighted: bool
     labels: bool
-    x: Columns
-    y: Columns
+    x: ColumnStatistics
+    y: ColumnStatistics
 
     @property
     def rows(self) -> int:
         return sum(self.rows_by_process)
 
-    def layout(self, batch_size: int, dtype: np.dtype, team: Team) -> Layout:
-        mean_weight = self.total_weight / self.rows if self.weighted else None
-        return Layout(self.rows_by_process, team.index, batch_size, dtype, self.labels, mean_weight)
+    @property
+    def mean_weight(self) -> np.float64:
+        return np.float64(self.total_weight / self.rows)
 
 
-def take_survey(source: Source, *, measure_x: bool, measure_y: bool) -> Survey:
-    """Survey this process's rows."""
-    x, y, sizes, kinds = Columns(), Columns(), [], set()
+def measure(batches: Iterable[Batch], measured: str) -> DataStatistics:
+    """Count this process's rows, and measure the columns of `measured`: "x", "y" or both."""
+    x, y, sizes, kinds = ColumnStatistics(), ColumnStatistics(), [], set()
     largest_target, total_weight, weighted = 0.0, 0.0, False
-    for batch in source.checked_batches():
+    for batch in batches:
         sizes.append(len(batch.x))
         kinds.add(batch.y.ndim == 1)
         labels = _one_kind(kinds)
         largest_target = max(largest_target, float(batch.y.max()), -float(batch.y.min()))
         total_weight += sizes[-1] if batch.weight is None else batch.weight.sum(dtype=np.float64)
         weighted |= batch.weight is not None
-        if measure_x:
+        if "x" in measured:
             x.add(batch.x, batch.weight)
-        if measure_y and not labels:
+        if "y" in measured and not labels:
             y.add(batch.y, batch.weight)
-    return Survey(
+    return DataStatistics(
         (sum(sizes),), len(sizes), max(sizes), largest_target, total_weight, weighted, labels, x, y
     )
 
 
-def merged(surveys: list[Survey]) -> Survey:
-    """One survey of all the processes' rows."""
-    x, y = Columns(), Columns()
-    for survey in surveys:
-        x.merge(survey.x)
-        y.merge(survey.y)
-    check_some_weight(total_weight := sum(survey.total_weight for survey in surveys))
-    return Survey(
-        rows_by_process=tuple(survey.rows for survey in surveys),
-        batches=max(survey.batches for survey in surveys),
-        largest_batch=sum(survey.largest_batch for survey in surveys),
-        largest_target=max(survey.largest_target for survey in surveys),
+def merged(parts: Sequence[DataStatistics]) -> DataStatistics:
+    """Those of all the processes' rows."""
+    x, y = ColumnStatistics(), ColumnStatistics()
+    for part in parts:
+        x.merge(part.x)
+        y.merge(part.y)
+    check_some_weight(total_weight := sum(part.total_weight for part in parts))
+    return DataStatistics(
+        rows_by_process=tuple(part.rows for part in parts),
+        batches=max(part.batches for part in parts),
+        largest_batch=sum(part.largest_batch for part in parts),
+        largest_target=max(part.largest_target for part in parts),
         total_weight=total_weight,
-        weighted=any(survey.weighted for survey in surveys),
-        labels=_one_kind({survey.labels for survey in surveys}),
+        weighted=any(part.weighted for part in parts),
+        labels=_one_kind({part.labels for part in parts}),
         x=x,
         y=y,
     )

@@ -1,0 +1,163 @@
+"""Shuffling: which rows each step reads, for arrays on the device, for files and for loaders.
+
+The order depends on a member's key and the place in the run alone, so a resumed run repeats it.
+"""
+
+import itertools
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import jax
+import numpy as np
+
+from jaxnn.data import chunks
+from jaxnn.data.chunks import PADDING, Chunk, Layout
+from jaxnn.data.dataset import Dataset
+from jaxnn.data.sources import Arrays, Loader
+from jaxnn.runtime.buffers import capacity, padded
+
+CHUNK_BYTES = 2**25  # of data that is streamed
+RUNS_A_CHUNK = 4096  # a chunk of a file is this many runs of neighbouring rows, from all over it
+ROWS_A_SHUFFLE = 2**17  # short epochs are shuffled several at a time, to share one compiled call
+_PLACES_A_CHUNK = 2**22  # in all the members' orders together, unless one epoch needs more
+
+Key = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Batching:
+    """How a run takes its data in batches.
+
+    Attributes:
+        keys: For each member, the numbers that seed its shuffling and its dropout.
+        same_order: Whether all members read the batches that the first key gives.
+        for_scoring: Whether nothing is trained: there is no dropout, and members may skip rows.
+    """
+
+    data: Dataset
+    batch_size: int
+    epochs: int = 1
+    shuffle: bool = False
+    keys: Sequence[Key] = ((),)
+    same_order: bool = False
+    for_scoring: bool = False
+
+    @cached_property
+    def layout(self) -> Layout:
+        found, weights = self.data.statistics, self.data.member_weights
+        rows, process = found.rows_by_process, self.data.devices.processes.index
+        if weights is not None and self._skips_rows:
+            rows = (int(np.count_nonzero(weights, axis=1).max()),)
+        return Layout(rows, process, self.batch_size)
+
+    @property
+    def steps_an_epoch(self) -> int:
+        is_loader = isinstance(self.data.source, Loader)
+        return self.data.statistics.batches if is_loader else self.layout.steps
+
+    @property
+    def order_keys(self) -> Sequence[Key]:
+        return self.keys[:1] if self.same_order else self.keys
+
+    @property
+    def _skips_rows(self) -> bool:
+        """To score them, members need not read the rows that count only for others."""
+        return self.for_scoring and not self.data.source.streamed
+
+    def for_member(self, member: int) -> "Batching":
+        return replace(self, keys=self.keys[member : member + 1])
+
+    def resident(self, first_epoch: int) -> Iterator[tuple[range, Chunk]]:
+        """For data on the device: some epochs and their one chunk, again and again to the end."""
+        data = self.data.on_device()
+        weights = self.data.weights_of(slice(None), data)
+        for epochs, chunk in chunks.prefetch(self._shuffled(first_epoch)):
+            chunk = chunk._replace(data=data, member_weights=weights)
+            yield epochs, chunks.put_order(self.data.devices, chunk)
+
+    def streamed(self, epoch: int) -> Generator[Chunk, None, None]:
+        """For other data: one epoch's chunks. The next is read while the caller works on this."""
+        source = self.data.source
+        read = (
+            self._from_loader(source)
+            if isinstance(source, Loader)
+            else self._from_file(source, epoch)
+        )
+        with closing(chunks.stream(self.data.devices, chunks.prefetch(read))) as stream:
+            for number, chunk in enumerate(stream):
+                yield chunk._replace(seeds=self._dropout_seeds(epoch, number))
+
+    def _shuffler(self, key: Key, epoch: int) -> np.random.Generator | None:
+        return np.random.default_rng([*key, epoch]) if self.shuffle else None
+
+    def _dropout_seeds(self, count: int, chunk: int) -> np.ndarray | None:
+        if self.for_scoring or not self.data.source.net.has_training_mode:
+            return None
+        sequences = (np.random.SeedSequence([*key, count], spawn_key=[chunk]) for key in self.keys)
+        return np.array([sequence.generate_state(2) for sequence in sequences])
+
+    def _shuffled(self, first_epoch: int) -> Iterator[tuple[range, Chunk]]:
+        layout, weights = self.layout, self.data.member_weights
+        room, own_rows = capacity(layout.rows), layout.rows_by_process[layout.process]
+        together = max(1, min(256, ROWS_A_SHUFFLE // room))  # epochs that share a generator
+        at_once = max(1, min(together, _PLACES_A_CHUNK // (room * len(self.keys))))
+        for start in range(first_epoch - first_epoch % together, self.epochs, together):
+            rngs = [self._shuffler(key, start) for key in self.order_keys]
+            seeds, end = self._dropout_seeds(start // together, 0), start + together
+            for first in range(start, min(end, self.epochs), at_once):
+                epochs = range(first, min(first + at_once, end, self.epochs))
+                if weights is not None and self._skips_rows:
+                    orders = list(np.argsort(weights == 0, kind="stable")[:, None, :own_rows])
+                else:
+                    orders = [_orders(own_rows, len(epochs), rng) for rng in rngs]
+                steps = at_once * -(-room // layout.batch_size)
+                chunk = chunks.cut(orders, layout, range(layout.steps), steps)
+                taken = np.uint32(
+                    (first - start) * layout.steps
+                )  # steps are numbered on from these
+                if epochs.stop > first_epoch:
+                    yield epochs, chunk._replace(seeds=None if seeds is None else seeds + taken)
+
+    def _from_file(self, source: Arrays, epoch: int) -> Iterator[Chunk]:
+        layout, rng = self.layout, self._shuffler(self.keys[0], epoch)
+        # Chunks of equal size: a small last one would hold few runs, and so few classes.
+        count = -(-layout.steps // self._steps_a_chunk())
+        room = -(-layout.steps // count)
+        most_rows = room * layout.width
+        # Disks read runs of rows much faster than single ones. The last, short run stays last.
+        run = max(1, most_rows // RUNS_A_CHUNK)
+        runs = np.arange(len(source) // run + 1)
+        if rng is not None:
+            rng.shuffle(runs[:-1])
+        for start, stop in itertools.pairwise([*range(0, layout.steps, room), layout.steps]):
+            places = np.arange(layout.starts[start], layout.starts[stop])
+            numbers = np.sort(runs[places // run] * run + places % run)
+            chunk = chunks.cut([_orders(len(numbers), 1, rng)], layout, range(start, stop), room)
+            data = self.data.pack(source.blocks(numbers), most_rows)
+            yield chunk._replace(data=data, member_weights=self.data.weights_of(numbers, data))
+
+    def _from_loader(self, source: Loader) -> Iterator[Chunk]:
+        # At least a few chunks an epoch, or there would be nothing to load during a chunk.
+        room = min(self._steps_a_chunk(), -(-self.layout.steps // 8))
+        # Copied, since a loader may reuse its buffers.
+        copies = (jax.tree.map(np.array, batch) for batch in source.checked_batches())
+        while batches := list(itertools.islice(copies, room)):
+            sizes = padded(np.array([len(batch.x) for batch in batches]), room, np.int32)
+            order = np.full((1, room, source.largest_batch), PADDING, np.int32)
+            order[0, np.arange(source.largest_batch) < sizes[:, None]] = np.arange(sizes.sum())
+            rows = self.data.pack(batches, order.size)
+            yield Chunk(order, sizes, range(len(batches)), rows)
+
+    def _steps_a_chunk(self) -> int:
+        source, processes = self.data.source, len(self.layout.rows_by_process)
+        targets = 1 if self.data.statistics.labels else source.net.sizes[-1]
+        row_bytes = (source.net.sizes[0] + targets + 8) * source.dtype.itemsize  # 8: its indices
+        return max(1, CHUNK_BYTES * processes // (row_bytes * self.batch_size))
+
+
+def _orders(rows: int, epochs: int, rng: np.random.Generator | None) -> np.ndarray:
+    """The row numbers, once for each epoch."""
+    orders = np.tile(np.arange(rows), (epochs, 1)) if epochs > 1 else np.arange(rows)[None]
+    return orders if rng is None else rng.permuted(orders, axis=1, out=orders)

@@ -1,0 +1,173 @@
+"""The one loop over epochs. `fit`, `fit_many` and the estimators differ in the `Run` they pass."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+import jax
+import numpy as np
+from tqdm import tqdm
+
+from jaxnn.data.dataset import Dataset
+from jaxnn.network import MLP
+from jaxnn.parameters import Params
+from jaxnn.runtime import members
+from jaxnn.runtime.signals import exiting_on_sigterm
+from jaxnn.training.results import EpochReport, FitResult
+from jaxnn.training.state import TrainState
+from jaxnn.training.stopping import EarlyStopping
+from jaxnn.training.validation import Validation
+
+QUIET_SECONDS = 3.0  # shorter runs show no progress bar, unless asked to
+
+T = TypeVar("T")
+Callback = Callable[[EpochReport], object]
+
+
+class Solver(Protocol):
+    """A way to move the parameters. `minibatch.Descent` is the usual one."""
+
+    @property
+    def steps_an_epoch(self) -> int: ...
+
+    def step(
+        self, state: TrainState, most_epochs: int, going: np.ndarray, tick: Callable[[int], object]
+    ) -> tuple[TrainState, np.ndarray]:
+        """Run from one epoch up to `most_epochs`, calling `tick` with each few steps taken.
+
+        Return the state with its new `params` and `opt_state`, and the losses, shaped (members,
+        epochs). The given state's arrays must stay valid. Only the members `going` matter.
+        """
+
+    def model(self, state: TrainState) -> Params:
+        """The parameters to score and return: the state's own, or perhaps an average."""
+
+
+class Saver(Protocol):
+    def save(self, state: TrainState, *, only_if_due: bool = False) -> None: ...
+
+
+@dataclass(frozen=True)
+class Run:
+    """All about a run that stays the same from epoch to epoch."""
+
+    net: MLP
+    data: Dataset
+    solver: Solver
+    epochs: int
+    validation: Validation | None
+    stopping: EarlyStopping
+
+    def going(self, state: TrainState) -> np.ndarray:
+        """Which members are not finished."""
+        return (state.epochs < self.epochs) & ~(state.converged | self.stopping.has_given_up(state))
+
+    def for_raw_inputs(self, state: TrainState, stacked: Params) -> list[Params]:
+        """Each member's parameters as users get them."""
+        stacked = self.data.devices.collect(stacked)
+        each = [members.take(stacked, i) for i in range(len(state.epochs))]
+        return jax.device_put(list(map(state.scaling.inputs.fold, each)) if state.scaling else each)
+
+    def best(self, state: TrainState) -> Params:
+        """The parameters to return: those that the stopping rule chose, or else the latest."""
+        latest = self.solver.model(state)
+        return members.select(state.best_epoch > 0, state.best_params or latest, latest)
+
+    def results(self, state: TrainState) -> list[FitResult]:
+        names, curves = (
+            ("loss", *(self.validation.names if self.validation else ())),
+            state.curves(),
+        )
+        return [
+            FitResult(
+                params,
+                {name: curves[name][i, :epochs].tolist() if epochs else [] for name in names},
+                int(state.best_epoch[i] or epochs),
+            )
+            for i, (params, epochs) in enumerate(
+                zip(self.for_raw_inputs(state, self.best(state)), state.epochs, strict=True)
+            )
+        ]
+
+
+def train(
+    run: Run,
+    state: TrainState,
+    finish: Callable[[TrainState], T],
+    *,
+    checkpoint: Saver | None = None,
+    callback: Callback | None = None,
+    show: bool | None = None,
+) -> T:
+    """Train to the end and return `finish(state)`. An exception gets that as its `result`."""
+    processes = run.data.devices.processes
+    has_callback = any(processes.share(callback is not None))
+    most_epochs = 1 if has_callback or run.validation else run.epochs
+    try:
+        with exiting_on_sigterm(saves=False, waits=False), _progress_bar(run, state, show) as bar:
+            while run.going(state).any():
+                state = _advance(run, state, most_epochs, bar.update)
+                _label(bar, run, state)
+                if checkpoint:
+                    checkpoint.save(state, only_if_due=True)
+                if has_callback and any(processes.share(_asks_to_stop(callback, run, state))):
+                    break
+        if checkpoint:
+            checkpoint.save(state)
+        return finish(state)
+    except BaseException as error:
+        error.result = finish(state)  # type: ignore[attr-defined]
+        error.add_note(
+            f"fit had finished {state.epoch} epochs. Their weights and history are in this "
+            "exception's `result` (at a prompt: sys.last_value.result)."
+        )
+        if checkpoint:
+            with suppress(OSError):  # the first error is the one to report
+                checkpoint.save(state)
+        raise
+
+
+def _advance(run: Run, before: TrainState, most_epochs: int, tick: Any) -> TrainState:
+    """Train for an epoch or a few, validate, and note the best."""
+    going = run.going(before)
+    state, losses = run.solver.step(before, most_epochs, going, tick)
+    params, opt_state = members.select(
+        going, (state.params, state.opt_state), (before.params, before.opt_state)
+    )
+    epochs = before.epochs + going * losses.shape[1]
+    state = state._replace(params=params, opt_state=opt_state, epochs=epochs)
+    state.history.setdefault("loss", []).extend(losses.T)
+    if run.validation is None:
+        return state
+    model = run.solver.model(state)
+    for name, values in run.validation.score(model, state.scaling, going).items():
+        state.history.setdefault(name, []).append(values)
+    return run.stopping.judge(state, model, going)
+
+
+def _asks_to_stop(callback: Callback | None, run: Run, state: TrainState) -> bool:
+    if callback is None:
+        return False
+    (params,) = run.for_raw_inputs(state, run.solver.model(state))
+    answer = callback(EpochReport(state.epoch, state.metrics(), params))
+    # Only a boolean counts: a callback such as `lambda report: file.write(...)` returns a number.
+    return getattr(answer, "dtype", type(answer)) in (bool, np.bool_) and bool(answer)
+
+
+def _label(bar: tqdm, run: Run, state: TrainState) -> None:
+    figures = ", ".join(f"{name}={value:.4g}" for name, value in state.metrics().items())
+    bar.set_description(f"Epoch {state.epoch}/{run.epochs}", refresh=False)
+    bar.set_postfix_str(figures, refresh=False)
+
+
+def _progress_bar(run: Run, state: TrainState, show: bool | None) -> tqdm:
+    return tqdm(
+        total=run.epochs * run.solver.steps_an_epoch,
+        initial=state.epoch * run.solver.steps_an_epoch,
+        unit="step",
+        disable=show is False or not run.data.devices.processes.leads,
+        delay=0 if show else QUIET_SECONDS,
+        mininterval=0.3,
+        miniters=1,
+    )

@@ -1,0 +1,179 @@
+"""Mini-batch descent, from the host's side: feed the compiled loop, and watch for divergence."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxnn.data.batching import Batching
+from jaxnn.data.chunks import Chunk
+from jaxnn.data.scaling import Scaling
+from jaxnn.delta_rule import backprop
+from jaxnn.descent import check_batch_size
+from jaxnn.network import MLP
+from jaxnn.parameters import Params
+from jaxnn.runtime import members
+from jaxnn.runtime.pacing import Pacer
+from jaxnn.training.recipe import GivenOptimizer, Recipe
+from jaxnn.training.results import DivergenceError
+from jaxnn.training.state import TrainState
+from jaxnn.training.steps import start_optimizer, train_steps
+
+BLOW_UP = 1e6  # a loss this many times what the start and the targets explain has diverged
+MAX_STEPS = 2**31 - 1  # optax counts steps in 32 bits
+
+Tick = Callable[[int], object]
+
+
+class Descent:
+    """The solver that takes one step of the state's `recipe` on each batch.
+
+    Args:
+        net: The network that the steps run.
+        batching: The data, and its order.
+        most_together: On a CPU, how many members may share each operation.
+    """
+
+    def __init__(self, net: MLP, batching: Batching, most_together: int = 1) -> None:
+        check_batch_size(net, batching.batch_size)
+        self.steps_an_epoch = batching.steps_an_epoch
+        if (steps := batching.epochs * self.steps_an_epoch) > MAX_STEPS:
+            raise ValueError(
+                f"This run has {steps:,} steps, and the limit is {MAX_STEPS:,}. "
+                "Use fewer epochs or larger batches."
+            )
+        self.net, self.batching, self.most_together = net, batching, most_together
+        self.devices = batching.data.devices
+        self.pacer = Pacer(self.devices.processes)
+        self._coming: Iterator[tuple[range, Chunk]] | None = None
+        self._current: tuple[range, Any] = range(0), None
+        self._has_diverged = False
+
+    def init(self, params: Params, recipe: Recipe, scaling: Scaling | None) -> TrainState:
+        """The state before the first step. `params` and `recipe` are stacked."""
+        shared = self.net, scaling
+        if isinstance(recipe, GivenOptimizer):
+            opt_state = members.for_each(
+                start_optimizer, self.devices.hardware, shared, (recipe, params)
+            )
+        else:  # ours start from zeros, which NumPy makes without compiling
+            one = jax.eval_shape(start_optimizer, *shared, *members.take((recipe, params), 0))
+            count = len(params.layers[0].w)
+            opt_state = jax.tree.map(lambda like: np.zeros((count, *like.shape), like.dtype), one)
+        return TrainState.start(params, opt_state, recipe, scaling)
+
+    def model(self, state: TrainState) -> Params:
+        return state.recipe.model(state.params, state.opt_state)
+
+    def step(
+        self, state: TrainState, most_epochs: int, going: np.ndarray, tick: Tick
+    ) -> tuple[TrainState, np.ndarray]:
+        if self.batching.data.source.streamed:
+            return self._step_on_stream(state, going, tick)
+        if state.epoch not in self._current[0]:
+            self._coming = self._coming or self.batching.resident(state.epoch)
+            self._current = next(self._coming)
+        (epochs, chunk), steps = self._current, self.steps_an_epoch
+        count = min(most_epochs, epochs.stop - state.epoch, self.pacer.steps_a_call // steps)
+        count = 1 if self._has_diverged else max(1, count)
+        first = (state.epoch - epochs.start) * steps
+        chunk = chunk._replace(steps=range(first, first + count * steps))
+        try:
+            return self._train(state, [chunk], count, going, tick)
+        except DivergenceError:
+            if count == 1:
+                raise
+            self._has_diverged = True  # take the same steps again, to find the epoch
+        return self.step(state, 1, going, tick)
+
+    def _step_on_stream(
+        self, state: TrainState, going: np.ndarray, tick: Tick
+    ) -> tuple[TrainState, np.ndarray]:
+        """Members that each have their own order cannot share a stream, so they take turns."""
+        if (count := len(self.batching.order_keys)) == 1:
+            with closing(self.batching.streamed(state.epoch)) as chunks:
+                return self._train(state, chunks, 1, going, tick)
+        turns = []
+        for member, alone in enumerate(np.eye(count, dtype=bool) & going):
+            own, losses = self._moving(state, slice(member, member + 1)), np.zeros((1, 1))
+            if alone.any():
+                with closing(self.batching.for_member(member).streamed(state.epoch)) as chunks:
+                    own_tick = tick if member == going.argmax() else int
+                    own, losses = self._train(own, chunks, 1, going[[member]], own_tick, member)
+            turns.append((own.params, own.opt_state, own.first_loss, losses))
+        params, opt_state, first_loss, losses = members.join(turns)
+        return state._replace(params=params, opt_state=opt_state, first_loss=first_loss), losses
+
+    def _moving(self, state: TrainState, group: slice) -> TrainState:
+        names = "params", "opt_state", "recipe", "first_loss"
+        return state._replace(**{name: members.take(getattr(state, name), group) for name in names})
+
+    def _train(
+        self,
+        state: TrainState,
+        chunks: Iterable[Chunk],
+        epochs: int,
+        going: np.ndarray,
+        tick: Tick,
+        first_member: int = 0,
+    ) -> tuple[TrainState, np.ndarray]:
+        """Take every step of `chunks`. Return the mean losses too, shaped (members, epochs)."""
+
+        def check(is_sound: np.ndarray, losses: np.ndarray) -> None:
+            if (has_failed := going & ~is_sound).any():
+                member = int(has_failed.argmax())
+                raise self._divergence(state, member, first_member + member, losses[member])
+
+        hardware, first_loss = self.devices.hardware, state.first_loss
+        moving = self.devices.replicate((state.params, state.opt_state))
+        total, rows = np.zeros((len(going), epochs)), np.zeros(epochs)
+        for order, sizes, steps, data, member_weights, seeds in chunks:
+            shared = self.net, hardware, state.scaling, data, sizes
+            losses = np.empty((len(going), len(steps)), data.x.dtype)
+            for start, stop in self.pacer.spans(steps):
+                moving, values, finite = members.for_each(
+                    train_steps,
+                    hardware,
+                    (*shared, start, stop),
+                    (state.recipe, moving, order, member_weights, seeds),
+                    most_together=self.most_together,
+                    going=going,
+                )
+                values = np.asarray(values)[:, : stop - start]
+                losses[:, start - steps.start : stop - steps.start] = values
+                first_loss = np.where(np.isnan(first_loss), values[:, 0], first_loss)
+                check(np.asarray(finite) & np.isfinite(values[:, -1]), values[:, -1])
+                tick(stop - start)
+            counts = sizes[steps.start : steps.stop].reshape(epochs, -1)
+            total += np.einsum("mek,ek->me", losses.reshape(-1, *counts.shape), counts, dtype=float)
+            rows += counts.sum(1)
+        worst, target = abs(total / rows).max(1), self.batching.data.statistics.largest_target
+        check(worst < BLOW_UP * np.maximum(abs(first_loss), max(1, target * target)), worst)
+        params, opt_state = moving
+        return state._replace(
+            params=params, opt_state=opt_state, first_loss=first_loss
+        ), total / rows
+
+    def _divergence(
+        self, state: TrainState, member: int, number: int, loss: float
+    ) -> DivergenceError:
+        what = "the weights are not finite" if abs(loss) < BLOW_UP else f"the loss is {loss:.3g}"
+        advice = "Lower the learning rate"
+        if isinstance(state.recipe, GivenOptimizer):
+            advice += ", scale the data, or leave out optimizer= to use the default recipe"
+        if state.epoch == 0 and not self._is_finite_at(state, member):
+            advice = (
+                "The loss or its gradient is not finite even at the starting weights, so no "
+                "learning rate will help. Check the scale of the data, and any function of your own"
+            )
+        who = "Training" if len(state.epochs) == 1 else f"Model {number}"
+        return DivergenceError(f"{who} diverged in epoch {state.epoch + 1}: {what}. {advice}.")
+
+    def _is_finite_at(self, state: TrainState, member: int) -> bool:
+        source = self.batching.data.source
+        params = members.take(self.devices.collect(state.params), member)
+        params = state.scaling.inputs.fold(params) if state.scaling else params
+        outcomes = (backprop(source.net, params, x, y) for x, y, _ in source.checked_batches())
+        return all(np.isfinite(leaf).all() for each in outcomes for leaf in jax.tree.leaves(each))
