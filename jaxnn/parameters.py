@@ -18,6 +18,8 @@ from jaxnn.network import MLP
 from jaxnn.normalisation import Running
 from jaxnn.randomness import checked_key
 
+MANY_WEIGHTS = 2**19  # from here on, the host takes milliseconds for each pass over them
+
 
 class Params(NamedTuple):
     """A network's parameters, or their gradients: a plain pytree.
@@ -56,7 +58,12 @@ def init(
 
 
 def draw_params(net: MLP, key: Any, initializer: Any, dtype: np.dtype) -> Params:
-    """`init` without its checks. The arrays may be NumPy's."""
+    """`init` without its checks. Few weights are drawn in NumPy, which has nothing to compile."""
+    draw = _draw_on_device if net.weight_count >= MANY_WEIGHTS else _draw
+    return draw(net, key, initializer, dtype)
+
+
+def _draw(net: MLP, key: Any, initializer: Any, dtype: np.dtype) -> Params:
     # Residual layers add up. Starting each one small keeps the sum the same size at any depth.
     residual_scale = 1 / max(1, sum(plan.residual for plan in net.plan))
     layers = []
@@ -68,6 +75,9 @@ def draw_params(net: MLP, key: Any, initializer: Any, dtype: np.dtype) -> Params
             layer = layer._replace(w=w * residual_scale)
         layers.append(layer)
     return Params(tuple(layers))
+
+
+_draw_on_device = jax.jit(_draw, static_argnames=("initializer", "dtype"))
 
 
 def from_weights(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import tracemalloc
 
 import jax
 import jax.numpy as jnp
@@ -71,6 +72,97 @@ def test_data_too_large_for_the_device_is_streamed(gpu, loop_calls):
     loop_calls.clear()
     assert_same(jaxnn.fit(net, *blobs(2000), **run), expected)
     assert max(shared[3].x.nbytes for _, shared, _ in loop_calls) < 5000
+
+
+def wide_rows(rng, rows=4100):
+    return 3 + rng.standard_normal((rows, 64), np.float32), rng.integers(3, size=rows)
+
+
+@pytest.mark.parametrize("form", [np.asarray, jnp.asarray, lambda x: np.array(x, float, order="F")])
+def test_data_checked_on_the_device_gives_the_hosts_result(form, gpu, rng):
+    (x, _), net, weight = wide_rows(rng), MLP((64, 8, 2), activation="tanh"), rng.random(4100)
+    x[:, 0], x[:300, 1], x[7], weight[7] = 0.1, -999, 1e30, 0
+    run = {"y": 50 * x[:, 2:4], "sample_weight": weight, "epochs": 2, "batch_size": 512}
+    result = jaxnn.fit(net, form(x), **run)
+    outputs = jaxnn.predict(net, result.params, form(x))
+    gpu.platform = "cpu"
+    assert error(outputs, jaxnn.predict(net, result.params, x)) < 1e-5
+    expected = jaxnn.fit(net, x, **run)
+    assert error(result.history, expected.history) < 0.02  # each takes its own sample of column 1
+    assert not np.asarray(result.params.layers[0].w)[0].any()
+
+
+def test_the_device_finds_what_the_host_would_refuse(gpu, rng):
+    net, (x, y) = MLP((64, 3), loss="cross_entropy"), wide_rows(rng)
+    x, column = x.astype(float), np.arange(64) == 5
+    for bad_x, bad_y, message in [
+        (np.where(np.arange(4100)[:, None] * column == 4000, np.nan, x), y, "row 4000, column 5"),
+        (x * np.where(column, 1e300, 1), y, "too large for float32"),
+        (x + 1.7e9 * column, y, "column 5 varies by only"),
+        (x, y + 2**32 * (np.arange(4100) == 9), "label 4294967.* in row 9"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            jaxnn.fit(net, bad_x, bad_y)
+    x[4001, 2] = np.inf
+    with pytest.raises(ValueError, match="infinity in row 4001, column 2"):
+        jaxnn.predict(net, jaxnn.init(net, 0), x)
+
+
+@pytest.mark.parametrize("options", [{}, {"optimizer": SGD}], ids=["recipe", "optimizer"])
+def test_the_host_makes_nothing_as_large_as_the_weights_or_the_data(options, gpu, rng, loop_calls):
+    net = MLP((2048, 2048, 3), loss="cross_entropy")  # 16 MB, as is the data
+    x, y = rng.standard_normal((2000, 2048), np.float32) / 50, rng.integers(3, size=2000)
+    for _ in range(2):  # the first round compiles, which takes memory too
+        tracemalloc.start()
+        params = jaxnn.fit(net, x, y, epochs=1, batch_size=1000, **options).params
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+    assert peak < x.nbytes / 2
+    assert all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(params))
+    large = [leaf for leaf in jax.tree.leaves(loop_calls[-1][1:]) if np.size(leaf) > 10_000]
+    assert large
+    assert all(isinstance(leaf, jax.Array) for leaf in large)  # so no call sends them again
+
+
+@pytest.mark.parametrize(("form", "crossings"), [(np.asarray, 1), (jnp.asarray, 0)])
+def test_the_rows_cross_to_the_device_once_at_most(form, crossings, gpu, rng, monkeypatch):
+    def counted(tree, *arguments):
+        sent.extend(
+            a.nbytes for a in jax.tree.leaves(tree) if type(a) is np.ndarray and a.ndim == 2
+        )
+        return device_put(tree, *arguments)
+
+    (x, y), sent, device_put = wide_rows(rng), [], jax.device_put
+    monkeypatch.setattr(jax, "device_put", counted)
+    jaxnn.fit(MLP((64, 3), loss="cross_entropy"), form(x), y, epochs=40, optimizer=SGD)
+    assert round(sum(sent) / x.nbytes, 1) == crossings
+
+
+def test_only_a_long_run_of_short_steps_is_unrolled(gpu, loop_calls):
+    def fit(epochs):
+        with pytest.raises(ZeroDivisionError):
+            jaxnn.fit(NET, *blobs(), epochs=epochs, batch_size=2)
+        loop, shared, stacked = loop_calls[-1]
+        program = jax.export.export(jax.jit(loop), platforms=["cuda"])
+        return shared[1], program(*shared, *members.take(stacked, 0)).mlir_module()
+
+    loop_calls.before = lambda: 1 / 0
+    (short, plain), (_, unrolled) = fit(10), fit(1000)
+    assert unrolled != plain == fit(20)[1]
+    assert dict(short.compiler_options) == {
+        "xla_gpu_command_buffer_scheduling_mode": "CONCURRENT",
+        "xla_gpu_autotune_level": 0,
+    }
+
+
+def test_steps_round_the_first_product_only_on_centred_inputs(loop_calls):
+    net, (x, y) = dataclasses.replace(NET, precision="bfloat16"), blobs()
+    for rows, options in [(x + 40, {}), (x, {"optimizer": SGD}), (x + 40, {"optimizer": SGD})]:
+        loop_calls.before = lambda: 1 / 0
+        with pytest.raises(ZeroDivisionError):
+            jaxnn.fit(net, rows, y, **options)
+    precisions = [shared[0].plan[0].precision for _, shared, _ in loop_calls]
+    assert precisions == ["bfloat16", "bfloat16", "highest"]
 
 
 def test_bfloat16_rounds_the_later_factors_and_nothing_else(rng):

@@ -129,7 +129,7 @@ def test_a_constant_target(value):
 @pytest.mark.parametrize("output", ["linear", "exp"])
 def test_rows_of_weight_zero_have_no_say(output):
     net, (x, y), weight = MLP((4, 8, 1), output=output), blobs(), np.arange(200) % 4 > 0
-    wild_x, wild_y = np.where(weight[:, None], x, 1e6), np.where(weight, y, -1e6)
+    wild_x, wild_y = np.where(weight[:, None], x, 1e6), np.where(weight, y, -1e30)
     tame, wild = (
         jaxnn.fit(net, *data, sample_weight=weight, epochs=3) for data in ((x, y), (wild_x, wild_y))
     )

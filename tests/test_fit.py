@@ -178,7 +178,15 @@ def test_predict_compiles_for_few_row_counts(rng, compilations):
 
 def test_an_option_that_xla_has_dropped_is_left_out(monkeypatch):
     net, data = MLP((4, 11, 3), loss="cross_entropy"), blobs(40)
-    monkeypatch.setitem(devices.CPU_OPTIONS, "xla_gone_in_a_later_release", True)
-    monkeypatch.setitem(devices.CPU_OPTIONS, "xla_gone_too", 1)
+    monkeypatch.setitem(devices.OPTIONS[jax.default_backend()], "xla_gone_in_a_later_release", True)
+    monkeypatch.setitem(devices.OPTIONS[jax.default_backend()], "xla_gone_too", 1)
     losses = jaxnn.fit(net, *data).history["loss"]
     assert losses[-1] < losses[0] / 2
+
+
+def test_the_loop_compiled_while_large_data_is_read_is_the_one_that_runs(compilations, rng):
+    x, y = rng.standard_normal((2**15 + 5, 256), np.float32), rng.integers(2, size=2**15 + 5)
+    net = MLP((256, 2), loss="cross_entropy")
+    first = jaxnn.fit(net, x, y, epochs=1)
+    assert compilations.count("jit(train_steps)") == 1
+    assert_same(jaxnn.fit(net, x, y, epochs=1), first)

@@ -82,3 +82,11 @@ def test_divergence_names_the_model_and_keeps_them_all():
 def test_bad_lists(options, message):
     with pytest.raises(ValueError, match=message):
         jaxnn.fit_many(NET, X, Y, **options)
+
+
+def test_hundreds_of_tiny_models_share_few_calls(loop_calls):
+    net = MLP((4, 3, 3), activation="tanh", loss="cross_entropy")
+    results = jaxnn.fit_many(net, X, Y, key=range(301), epochs=3)
+    assert len(loop_calls) <= 6
+    for key in (0, 150, 300):
+        assert_close(results[key], jaxnn.fit(net, X, Y, key=key, epochs=3))

@@ -129,7 +129,7 @@ def test_sigterm_is_left_as_it_was_found(tmp_path):
 
 
 def test_long_epochs_are_cut_into_short_calls(monkeypatch):
-    clock, timer, spans = [0.0], pacing.Pacer(ProcessGroup()), []
+    clock, timer, spans = [0.0], pacing.Pacer(ProcessGroup(), 0.1), []
     monkeypatch.setattr(pacing.time, "perf_counter", lambda: clock[0])
     for start, stop in timer.spans(range(10_000)):
         clock[0] += 0.01 * (stop - start) + (5 if start == 0 else 0)  # the first call compiles

@@ -1,8 +1,9 @@
-"""Checks of the data given to `fit` and `predict`, made on the host before anything compiles."""
+"""Checks of the data given to `fit` and `predict`."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+import jax
 import numpy as np
 
 from jaxnn.checks.arrays import as_numbers, place
@@ -12,12 +13,20 @@ from jaxnn.checks.targets import check_targets
 if TYPE_CHECKING:
     from jaxnn.network import MLP
 
+LARGE = 2**18  # numbers that an accelerator checks sooner than its host
 _NUMBERS_A_BLOCK = 2**18  # small enough to stay in the cache, and to bound temporary arrays
 
 
-def as_rows(net: "MLP", x: Any) -> np.ndarray:
+def as_data(name: str, data: Any) -> Any:
+    """Like `as_numbers`, but a large JAX array stays on its device."""
+    is_placed = isinstance(data, jax.Array) and not isinstance(data, jax.core.Tracer)
+    stays = is_placed and data.size >= LARGE and len(data.devices()) == 1
+    return data if stays and data.dtype.kind != "c" else as_numbers(name, data)
+
+
+def as_rows(net: "MLP", x: Any, read: Any = as_numbers) -> Any:
     """Return `x` shaped (rows, inputs). A flat `x` is a column, if the network has one input."""
-    x = as_numbers("x", x)
+    x = read("x", x)
     if x.shape[:1] == (0,):
         raise ValueError("x has no rows. Give at least one.")
     if x.ndim == 1 and net.sizes[0] == 1:
@@ -26,10 +35,13 @@ def as_rows(net: "MLP", x: Any) -> np.ndarray:
     return x
 
 
-def as_host_batch(net: "MLP", x: Any, y: Any, sample_weight: Any = None) -> Batch:
+def as_host_batch(
+    net: "MLP", x: Any, y: Any, sample_weight: Any = None, read: Any = as_numbers
+) -> Batch:
     """Check shapes. The arrays keep their dtypes, and memory-mapped ones stay on disk."""
     weight = None if sample_weight is None else as_numbers("sample_weight", sample_weight)
-    return shape_batch(net, Batch(np.atleast_2d(as_rows(net, x)), as_numbers("y", y), weight))
+    x = as_rows(net, x, read)
+    return shape_batch(net, Batch(x if x.ndim == 2 else x[None], read("y", y), weight))
 
 
 def blocks(rows: int, width: int) -> Iterator[slice]:

@@ -103,6 +103,8 @@ class Batching:
         room, own_rows = capacity(layout.rows), layout.rows_by_process[layout.process]
         together = max(1, min(256, ROWS_A_SHUFFLE // room))  # epochs that share a generator
         at_once = max(1, min(together, _PLACES_A_CHUNK // (room * len(self.keys))))
+        if len(self.order_keys) > 1:  # spare room saves compiling again, but not for so many orders
+            at_once = min(at_once, capacity(self.epochs))
         for start in range(first_epoch - first_epoch % together, self.epochs, together):
             rngs = [self._shuffler(key, start) for key in self.order_keys]
             seeds, end = self._dropout_seeds(start // together, 0), start + together
@@ -114,9 +116,7 @@ class Batching:
                     orders = [_orders(own_rows, len(epochs), rng) for rng in rngs]
                 steps = at_once * -(-room // layout.batch_size)
                 chunk = chunks.cut(orders, layout, range(layout.steps), steps)
-                taken = np.uint32(
-                    (first - start) * layout.steps
-                )  # steps are numbered on from these
+                taken = np.uint32((first - start) * layout.steps)  # dropout counts on from there
                 if epochs.stop > first_epoch:
                     yield epochs, chunk._replace(seeds=None if seeds is None else seeds + taken)
 

@@ -8,9 +8,11 @@ import jax
 import numpy as np
 
 from jaxnn.checks.batches import Batch
+from jaxnn.checks.values import LARGE
 from jaxnn.data.chunks import put_rows
 from jaxnn.data.sources import Arrays, Loader, Source
 from jaxnn.data.statistics import DataStatistics, measure, merged
+from jaxnn.data.uploading import upload
 from jaxnn.runtime.buffers import capacity, empty, padded
 from jaxnn.runtime.devices import Devices
 
@@ -70,9 +72,27 @@ class Dataset:
 
 def open_dataset(source: Source, devices: Devices, measured: str = "") -> Dataset:
     """Check the rows in every process, and measure the columns of `measured`: "x", "y" or both."""
-    own = measure(source.checked_batches(), measured), isinstance(source, Loader), source.streamed
+    is_accelerator = devices.hardware.platform != "cpu" and devices.mesh is None
+    if is_accelerator and isinstance(source, Arrays) and source.resident_numbers >= LARGE:
+        found = upload(source, measured)
+    else:
+        found = measure(source.checked_batches(), measured)
+    own = found, isinstance(source, Loader), source.streamed
     statistics, are_loaders, are_streamed = zip(*devices.processes.share(own), strict=True)
     if len(set(are_loaders)) > 1:
         raise ValueError("Some processes gave a loader and others arrays. Give all the same kind.")
     source.streamed = any(are_streamed)  # all must cut an epoch into the same chunks
     return Dataset(source, merged(statistics), devices)
+
+
+def stand_in(source: Arrays, devices: Devices, measured: str) -> Dataset:
+    """A data set of the same shapes, to compile for while the real one is still being read."""
+    first = next(source.checked_batches())
+    found = replace(merged([measure([first], measured)]), rows_by_process=(len(source),))
+    data = Dataset(source, found, devices)
+    # Memory that is never written costs nothing.
+    blank = jax.tree.map(
+        lambda a: empty((capacity(len(source)), *a.shape[1:]), a.dtype),
+        data.pack([first], len(first.x)),
+    )
+    return replace(data, source=replace(source, on_device=jax.device_put(blank)))

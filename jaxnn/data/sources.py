@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxnn.checks.arrays import column_names, in_order
+from jaxnn.checks.arrays import as_numbers, column_names, in_order
 from jaxnn.checks.batches import Batch
-from jaxnn.checks.values import as_host_batch, blocks, check_values
+from jaxnn.checks.values import as_data, as_host_batch, blocks, check_values
 from jaxnn.network import MLP
 from jaxnn.runtime.devices import Devices
 
@@ -39,12 +39,17 @@ class Arrays:
     def __len__(self) -> int:
         return len(self.batch.x)
 
+    @property
+    def resident_numbers(self) -> int:
+        return 0 if self.streamed else math.prod(self.batch.x.shape)
+
     def blocks(self, numbers: np.ndarray | None = None) -> Iterator[Batch]:
         """All the rows, or those of these numbers, a few at a time."""
         width = max(self.net.sizes[0], math.prod(self.batch.y.shape[1:]))
+        batch = [as_numbers("x", a) if isinstance(a, jax.Array) else a for a in self.batch]
         for block in blocks(max(1, len(self if numbers is None else numbers)), width):
             rows = block if numbers is None else numbers[block]
-            yield Batch(*(None if array is None else array[rows] for array in self.batch))
+            yield Batch(*(None if array is None else array[rows] for array in batch))
 
     def checked_batches(self) -> Iterator[Batch]:
         """One pass over all the rows, in order, raising an error at the first bad value."""
@@ -94,7 +99,7 @@ def open_source(
     """Check the shapes of `(x, y, sample_weight)` or `(loader,)`, and choose how to read it."""
     (x, y, weight), names = rows + (None,) * (3 - len(rows)), names or Names()
     if y is not None:
-        batch, names = _read_frames(net, names, x, y, weight)
+        batch, names = _read_frames(net, names, x, y, weight, as_data)
         arrays = jax.tree.leaves(batch)
         on_disk = sum(array.size for array in arrays if _is_mapped(array)) * dtype.itemsize
         fits = devices.can_hold(sum(array.size for array in arrays) * dtype.itemsize)
@@ -113,10 +118,12 @@ def open_source(
     return Loader(net, dtype, x, names)
 
 
-def _read_frames(net: MLP, names: Names, x: Any, y: Any, weight: Any = None) -> tuple[Batch, Names]:
+def _read_frames(
+    net: MLP, names: Names, x: Any, y: Any, weight: Any = None, read: Any = as_numbers
+) -> tuple[Batch, Names]:
     x, y = in_order("x", x, names.x), in_order("y", y, names.y)
     names = Names(names.x or column_names(x), names.y or column_names(y))
-    return as_host_batch(net, x, y, weight), names
+    return as_host_batch(net, x, y, weight, read), names
 
 
 def _is_row(item: Any) -> bool:

@@ -13,6 +13,9 @@ _SAMPLE_ROWS, _SAMPLE_NUMBERS = 1024, 2**17  # a sample has the fewer of these, 
 class ColumnStatistics:
     """Each column's weighted mean, variance and range, gathered a block at a time in float64."""
 
+    low: np.ndarray
+    high: np.ndarray
+
     def __init__(self) -> None:
         self.weight = 0.0
         self._picked: list[np.ndarray] = []
@@ -23,12 +26,29 @@ class ColumnStatistics:
         """Some of the rows, each as likely as any other."""
         return np.concatenate(self._picked)
 
+    @staticmethod
+    def sample_size(columns: int) -> int:
+        return max(64, min(_SAMPLE_ROWS, _SAMPLE_NUMBERS // columns))
+
+    def adopt(self, sample: np.ndarray, weight: float, *measured: np.ndarray) -> None:
+        """Take a device's measures: the range, and the mean and variance as shares of it."""
+        self.add(sample, None)
+        low, high, mean, variance = np.array(measured, np.float64)
+        # What is constant in the device's dtype may vary in the sample's, and must be seen to.
+        varies, span = high > low, high - low
+        self._squares, self._origin = (
+            weight * np.where(varies, span**2 * variance, self.variance),
+            np.where(varies, low + span * mean, self.mean),
+        )
+        self.low, self.high = np.where(varies, (low, high), (self.low, self.high))
+        self.weight, self._sum = weight, np.zeros_like(mean)
+
     def _pick(self, block: np.ndarray) -> None:
         def thinned(rows: np.ndarray, rate: float) -> np.ndarray:
             return rows[self._rng.choice(len(rows), self._rng.binomial(len(rows), rate), False)]
 
         self._picked.append(thinned(block, self._rate))
-        most = 2 * max(64, min(_SAMPLE_ROWS, _SAMPLE_NUMBERS // block.shape[1]))
+        most = 2 * self.sample_size(block.shape[1])
         while sum(map(len, self._picked)) > most:
             self._picked, self._rate = [thinned(self.sample, 0.5)], self._rate / 2
 

@@ -1,7 +1,10 @@
 """Host arrays shaped so that compiled code can be used again, and JAX need not copy them."""
 
 import math
+from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -24,8 +27,10 @@ def empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     return memory[start : start + size].view(dtype).reshape(shape)
 
 
-def padded(array: np.ndarray, rows: int, dtype: DTypeLike) -> np.ndarray:
+def padded(array: Any, rows: int, dtype: Any) -> Any:
     """A copy in `dtype`, with rows of zeros added up to `rows`."""
+    if isinstance(array, jax.Array):
+        return jnp.pad(array.astype(dtype), [(0, rows - len(array))] + [(0, 0)] * (array.ndim - 1))
     copy = empty((rows, *array.shape[1:]), dtype)
     copy[: len(array)], copy[len(array) :] = array, 0
     return copy

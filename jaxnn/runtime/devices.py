@@ -6,7 +6,7 @@ batch from them. So the rows never travel, and the devices exchange only sums ov
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -19,24 +19,44 @@ from jaxnn.runtime.processes import ProcessGroup
 _AXIS = "rows"
 _DATA_SHARE = 1 / 3  # of a device's memory; validation data may take as much again
 _SMALL = 2**16  # numbers that cost less to fetch than an operation on them costs to compile
-CPU_OPTIONS = {
-    "xla_cpu_prefer_vector_width": 512,
-    "xla_backend_optimization_level": 1,  # the default, 3, compiles for longer and is no quicker
-    "xla_cpu_copy_insertion_use_region_analysis": True,  # or each step copies the weights
+OPTIONS: dict[str, dict[str, Any]] = {
+    "cpu": {
+        "xla_cpu_prefer_vector_width": 512,
+        "xla_backend_optimization_level": 1,  # the default, 3, takes longer and is no quicker
+        "xla_cpu_copy_insertion_use_region_analysis": True,  # or each step copies the weights
+    },
+    "gpu": {"xla_gpu_command_buffer_scheduling_mode": "CONCURRENT"},
 }
 
 
 @jax.tree_util.register_static
 @dataclass(frozen=True)
 class Hardware:
-    """What compiled code needs to know about the devices."""
+    """What compiled code needs to know about the devices. The GPU's choices come from an H100."""
 
     platform: str
     mesh: Mesh | None = None
+    unroll: int = 1  # steps to each turn of the loop
+    autotune: bool = False
 
     @property
     def compiler_options(self) -> tuple[tuple[str, Any], ...]:
-        return tuple(CPU_OPTIONS.items()) if self.platform == "cpu" else ()
+        options = dict(OPTIONS.get(self.platform, {}))
+        if self.platform == "gpu" and not self.autotune:
+            options["xla_gpu_autotune_level"] = 0
+        return tuple(options.items())
+
+    def tuned(self, operations: int, steps: int) -> "Hardware":
+        """For `steps` steps of so many operations. Compiling for longer must pay for itself."""
+        if self.platform != "gpu":
+            return self
+        # Unrolling saves a short step 5 to 15 microseconds, and costs a long one time.
+        unroll = 4 if operations < 2e10 and steps >= 100_000 else 1
+        return replace(self, unroll=unroll, autotune=operations * steps > 1e13)
+
+    def slowest(self, operations: int, layers: int) -> float:
+        """A cautious guess at a step's seconds."""
+        return 1e-5 * layers + operations / (3e10 if self.platform == "cpu" else 3e12)
 
     def on_own_rows(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Have each device apply `function` to its own part of the arguments."""
@@ -119,11 +139,15 @@ class Devices:
         )
 
 
+def is_on_cpu() -> bool:
+    return _default_device().platform == "cpu"
+
+
 def local(array: Any) -> Any:
     """The array in NumPy, whose operations need no compiling, unless it is better left in JAX."""
     if not isinstance(array, jax.Array) or isinstance(array, jax.core.Tracer):
         return array
-    is_near = array.size <= _SMALL or _default_device().platform == "cpu"
+    is_near = array.size <= _SMALL or is_on_cpu()
     return np.asarray(array) if is_near and not is_typed_key(array) else array
 
 

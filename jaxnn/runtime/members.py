@@ -6,7 +6,6 @@ Whether the members run on threads or under `jax.vmap` is decided here, and nowh
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from functools import cache, partial, wraps
 from typing import Any
 
@@ -14,11 +13,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxnn.runtime.compiling import bounded_jit
+from jaxnn.network import MLP
+from jaxnn.runtime.compiling import bounded_jit, with_settings
 from jaxnn.runtime.devices import Hardware, local
 
 Function = Callable[..., Any]
-_THREAD_SETTINGS = jax.enable_x64, jax.default_device, jax.default_matmul_precision
+_TINY, _CACHED_NUMBERS = 2**15, 2**16
+MANY = 64  # members, for whom compiling once is quicker than NumPy on each in turn
 
 
 def stack(trees: Sequence[Any]) -> Any:
@@ -38,6 +39,21 @@ def take(stacked: Any, index: int | slice) -> Any:
     return jax.tree.map(lambda leaf: local(leaf)[index if len(leaf) > 1 else alike], stacked)
 
 
+def unstack(stacked: Any, finish: Callable[[Any], Any] | None = None) -> list[Any]:
+    """Each member on the default device. `finish` is a pytree too, and is applied to each."""
+    if (count := _count(stacked)) < MANY:
+        each = [take(stacked, i) for i in range(count)]
+        return jax.device_put(list(map(finish, each)) if finish else each)
+    stacked, finish = jax.device_put((stacked, finish))
+    return [_member(stacked, finish, i) for i in range(count)]
+
+
+@jax.jit
+def _member(stacked: Any, finish: Any, index: int) -> Any:
+    member = jax.tree.map(lambda leaf: leaf[index], stacked)
+    return finish(member) if finish else member
+
+
 def select(chosen: np.ndarray, new: Any, old: Any) -> Any:
     """The chosen members from `new`, and the others from `old`."""
     if chosen.all() or not chosen.any():
@@ -47,6 +63,12 @@ def select(chosen: np.ndarray, new: Any, old: Any) -> Any:
         return _call("where", chosen.reshape(-1, *[1] * (a.ndim - 1)), local(a), local(b))
 
     return jax.tree.map(pick, new, old)
+
+
+def fitting_the_cache(net: MLP, rows: int) -> int:
+    """How many members should share each operation on a CPU. It pays only for tiny ones."""
+    numbers = net.weight_count + rows * sum(net.sizes)
+    return max(1, _CACHED_NUMBERS // numbers) if net.weight_count * rows <= _TINY else 1
 
 
 def for_each(
@@ -71,13 +93,10 @@ def for_each(
     size = -(-members // (cores * -(-members // (cores * most_together))))
     # All groups have one size, so as to share one program. The last may overlap its neighbour.
     starts = {new: min(new, members - size) for new in range(0, members, size)}
-    settings = [(setting, setting.value) for setting in _THREAD_SETTINGS]
 
+    @with_settings
     def run(start: int) -> Any:
-        with ExitStack() as contexts:
-            for setting, value in settings:  # JAX keeps these for each thread
-                contexts.enter_context(setting(value))
-            return jax.tree.map(local, program(shared, take(stacked, slice(start, start + size))))
+        return jax.tree.map(local, program(shared, take(stacked, slice(start, start + size))))
 
     wanted = [s for s in starts.values() if going is None or going[s : s + size].any()]
     with ThreadPoolExecutor(cores, "jaxnn-members") as pool:
@@ -101,7 +120,7 @@ def _program(function: Function, options: tuple[tuple[str, Any], ...]) -> Functi
 
 
 def _count(stacked: Any) -> int:
-    return max(map(len, jax.tree.leaves(stacked)))
+    return max(map(len, jax.tree.leaves(stacked)), default=1)
 
 
 def _call(name: str, *arguments: Any) -> Any:

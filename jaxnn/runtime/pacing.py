@@ -12,9 +12,9 @@ MOST_STEPS_A_CALL = 2**18  # the room for their losses
 class Pacer:
     """Cuts steps into calls that each take up to about `SECONDS_A_CALL`."""
 
-    def __init__(self, processes: ProcessGroup) -> None:
-        self.processes = processes
-        self.steps_a_call = 1  # until a call has been timed
+    def __init__(self, processes: ProcessGroup, seconds_a_step: float) -> None:
+        """`seconds_a_step` is a cautious guess, for the first call."""
+        self.processes, self.steps_a_call = processes, _steps_for(seconds_a_step)
 
     def spans(self, steps: range) -> Iterator[tuple[int, int]]:
         """The caller must wait for each span's result before it asks for the next."""
@@ -23,7 +23,10 @@ class Pacer:
         while start < steps.stop:
             stop, began = min(steps.stop, start + self.steps_a_call), time.perf_counter()
             yield start, stop
-            steps_a_second = (stop - start) / max(time.perf_counter() - began, 1e-6)
-            own = min(MOST_STEPS_A_CALL, 1 + int(steps_a_second * SECONDS_A_CALL))
+            own = _steps_for((time.perf_counter() - began) / (stop - start))
             self.steps_a_call = min(self.processes.share(own))  # all must make the same calls
             start = stop
+
+
+def _steps_for(seconds_a_step: float) -> int:
+    return min(MOST_STEPS_A_CALL, 1 + int(SECONDS_A_CALL / max(seconds_a_step, 1e-9)))

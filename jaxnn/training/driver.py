@@ -10,6 +10,7 @@ import numpy as np
 from tqdm import tqdm
 
 from jaxnn.data.dataset import Dataset
+from jaxnn.data.scaling import InputScaling
 from jaxnn.network import MLP
 from jaxnn.parameters import Params
 from jaxnn.runtime import members
@@ -65,9 +66,8 @@ class Run:
 
     def for_raw_inputs(self, state: TrainState, stacked: Params) -> list[Params]:
         """Each member's parameters as users get them."""
-        stacked = self.data.devices.collect(stacked)
-        each = [members.take(stacked, i) for i in range(len(state.epochs))]
-        return jax.device_put(list(map(state.scaling.inputs.fold, each)) if state.scaling else each)
+        fold = state.scaling and jax.tree_util.Partial(InputScaling.fold, state.scaling.inputs)
+        return members.unstack(self.data.devices.collect(stacked), fold or None)
 
     def best(self, state: TrainState) -> Params:
         """The parameters to return: those that the stopping rule chose, or else the latest."""

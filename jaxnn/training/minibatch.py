@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -13,7 +14,7 @@ from jaxnn.data.scaling import Scaling
 from jaxnn.delta_rule import backprop
 from jaxnn.descent import check_batch_size
 from jaxnn.network import MLP
-from jaxnn.parameters import Params
+from jaxnn.parameters import MANY_WEIGHTS, Params
 from jaxnn.runtime import members
 from jaxnn.runtime.pacing import Pacer
 from jaxnn.training.recipe import GivenOptimizer, Recipe
@@ -33,10 +34,11 @@ class Descent:
     Args:
         net: The network that the steps run.
         batching: The data, and its order.
-        most_together: On a CPU, how many members may share each operation.
+        most_together: On a CPU, how many members may share each operation. By default, many
+            tiny ones do.
     """
 
-    def __init__(self, net: MLP, batching: Batching, most_together: int = 1) -> None:
+    def __init__(self, net: MLP, batching: Batching, most_together: int | None = None) -> None:
         check_batch_size(net, batching.batch_size)
         self.steps_an_epoch = batching.steps_an_epoch
         if (steps := batching.epochs * self.steps_an_epoch) > MAX_STEPS:
@@ -44,25 +46,33 @@ class Descent:
                 f"This run has {steps:,} steps, and the limit is {MAX_STEPS:,}. "
                 "Use fewer epochs or larger batches."
             )
-        self.net, self.batching, self.most_together = net, batching, most_together
-        self.devices = batching.data.devices
-        self.pacer = Pacer(self.devices.processes)
+        self.net, self.batching, self.devices = net, batching, batching.data.devices
+        self.most_together = most_together or members.fitting_the_cache(net, batching.batch_size)
+        # Three products for each layer, and the optimiser costs about as much as 16 more rows.
+        operations = 6 * net.weight_count * (batching.batch_size + 16) * len(batching.keys)
+        self.hardware = self.devices.hardware.tuned(operations, steps)
+        self.pacer = Pacer(self.devices.processes, self.hardware.slowest(operations, len(net.plan)))
         self._coming: Iterator[tuple[range, Chunk]] | None = None
         self._current: tuple[range, Any] = range(0), None
         self._has_diverged = False
 
     def init(self, params: Params, recipe: Recipe, scaling: Scaling | None) -> TrainState:
         """The state before the first step. `params` and `recipe` are stacked."""
-        shared = self.net, scaling
-        if isinstance(recipe, GivenOptimizer):
+        shared, count = (self.net, scaling), len(params.layers[0].w)
+        is_large = count * self.net.weight_count >= MANY_WEIGHTS
+        if isinstance(recipe, GivenOptimizer) or (self.hardware.platform != "cpu" and is_large):
             opt_state = members.for_each(
-                start_optimizer, self.devices.hardware, shared, (recipe, params)
+                start_optimizer, self.hardware, shared, (recipe, params), most_together=count
             )
         else:  # ours start from zeros, which NumPy makes without compiling
             one = jax.eval_shape(start_optimizer, *shared, *members.take((recipe, params), 0))
-            count = len(params.layers[0].w)
             opt_state = jax.tree.map(lambda like: np.zeros((count, *like.shape), like.dtype), one)
         return TrainState.start(params, opt_state, recipe, scaling)
+
+    def compile(self, state: TrainState) -> None:
+        """Have the loop compiled, by calling it for no steps."""
+        _, chunk = next(replace(self.batching, shuffle=False).resident(0))
+        self._call(state, (state.params, state.opt_state), chunk, (0, 0), None)
 
     def model(self, state: TrainState) -> Params:
         return state.recipe.model(state.params, state.opt_state)
@@ -126,21 +136,14 @@ class Descent:
                 member = int(has_failed.argmax())
                 raise self._divergence(state, member, first_member + member, losses[member])
 
-        hardware, first_loss = self.devices.hardware, state.first_loss
+        first_loss = state.first_loss
         moving = self.devices.replicate((state.params, state.opt_state))
         total, rows = np.zeros((len(going), epochs)), np.zeros(epochs)
-        for order, sizes, steps, data, member_weights, seeds in chunks:
-            shared = self.net, hardware, state.scaling, data, sizes
-            losses = np.empty((len(going), len(steps)), data.x.dtype)
+        for chunk in chunks:
+            sizes, steps = chunk.sizes, chunk.steps
+            losses = np.empty((len(going), len(steps)), chunk.data.x.dtype)
             for start, stop in self.pacer.spans(steps):
-                moving, values, finite = members.for_each(
-                    train_steps,
-                    hardware,
-                    (*shared, start, stop),
-                    (state.recipe, moving, order, member_weights, seeds),
-                    most_together=self.most_together,
-                    going=going,
-                )
+                moving, values, finite = self._call(state, moving, chunk, (start, stop), going)
                 values = np.asarray(values)[:, : stop - start]
                 losses[:, start - steps.start : stop - steps.start] = values
                 first_loss = np.where(np.isnan(first_loss), values[:, 0], first_loss)
@@ -155,6 +158,18 @@ class Descent:
         return state._replace(
             params=params, opt_state=opt_state, first_loss=first_loss
         ), total / rows
+
+    def _call(
+        self, state: TrainState, moving: Any, chunk: Chunk, span: tuple[int, int], going: Any
+    ) -> Any:
+        return members.for_each(
+            train_steps,
+            self.hardware,
+            (self.net, self.hardware, state.scaling, chunk.data, chunk.sizes, *span),
+            (state.recipe, moving, chunk.order, chunk.member_weights, chunk.seeds),
+            most_together=self.most_together,
+            going=going,
+        )
 
     def _divergence(
         self, state: TrainState, member: int, number: int, loss: float

@@ -1,18 +1,24 @@
 """From the settings of a `fit` to its run and first state, with the defaults filled in."""
 
+import itertools
+from collections.abc import Hashable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from jaxnn.data.batching import Batching
-from jaxnn.data.dataset import Dataset, open_dataset
+from jaxnn.data.dataset import Dataset, open_dataset, stand_in
+from jaxnn.data.outliers import extent
 from jaxnn.data.scaling import Scaling, measure_scaling
-from jaxnn.data.sources import Loader, open_source
+from jaxnn.data.sources import Arrays, Loader, Source, open_source
 from jaxnn.network import MLP, CentredMLP
-from jaxnn.parameters import Params, draw_params
+from jaxnn.parameters import MANY_WEIGHTS, Params, draw_params
 from jaxnn.runtime import members
-from jaxnn.runtime.devices import Devices
+from jaxnn.runtime.compiling import PROGRAMS_KEPT, with_settings
+from jaxnn.runtime.devices import Devices, Hardware
 from jaxnn.training import recipe as defaults
 from jaxnn.training.driver import Run
 from jaxnn.training.minibatch import Descent
@@ -22,20 +28,67 @@ from jaxnn.training.state import TrainState
 from jaxnn.training.stopping import EarlyStopping
 from jaxnn.training.validation import open_validation
 
+_LONG_TO_READ = 2**23  # numbers
+
 
 def plan(
     net: MLP, settings: Settings, devices: Devices, rows: tuple[Any, ...], validation: Any
 ) -> tuple[Run, TrainState, Settings]:
     """Read `rows`, which is `(x, y, sample_weight)`. The settings come back filled in."""
     source = open_source(net, settings.dtype, devices, rows)
-    data = open_dataset(source, devices, measured="xy" if settings.optimizer is None else "")
-    held_out = None if validation is None else open_validation(data, validation)
+    measured = "xy" if settings.optimizer is None else "x" if _rounds(net, devices) else ""
+    with ThreadPoolExecutor(1, "jaxnn-compile") as pool:
+        if _is_worth_compiling_ahead(source, settings, devices):
+            pool.submit(with_settings(_compile), source, settings, devices, measured)
+        data = open_dataset(source, devices, measured)
+        held_out = None if validation is None else open_validation(data, validation)
+        solver, state, filled = _descent(net, settings, data)
+        if not source.streamed:
+            data.on_device()
+    run = Run(net, data, solver, solver.batching.epochs, held_out, EarlyStopping(settings.patience))
+    return run, state, filled
+
+
+def _descent(net: MLP, settings: Settings, data: Dataset) -> tuple[Descent, TrainState, Settings]:
     batching = _batching(settings, data)
     filled = _with_defaults(net, settings, batching)
     recipe, scaling = _recipe(net, settings, filled, batching)
-    solver = Descent(CentredMLP.like(net) if scaling and net.bias else net, batching)
-    run = Run(net, data, solver, batching.epochs, held_out, EarlyStopping(settings.patience))
-    return run, solver.init(_first_params(net, settings, scaling), recipe, scaling), filled
+    is_centred = _rounds(net, data.devices) and ((scaling and net.bias) or _is_centred(data))
+    solver = Descent(CentredMLP.like(net) if is_centred else net, batching)
+    return (
+        solver,
+        solver.init(_first_params(net, settings, scaling, solver), recipe, scaling),
+        filled,
+    )
+
+
+def _is_worth_compiling_ahead(source: Source, settings: Settings, devices: Devices) -> bool:
+    """Whether the host will be long over the rows, and this is the first such call."""
+    if not isinstance(source, Arrays) or devices.hardware != Hardware("cpu"):
+        return False
+    kind = source.net, source.batch.x.shape, settings.batch_size, id(settings.optimizer)
+    return source.resident_numbers >= _LONG_TO_READ and next(_calls_of(kind)) == 0
+
+
+@lru_cache(PROGRAMS_KEPT)
+def _calls_of(kind: Hashable) -> Iterator[int]:
+    return itertools.count()
+
+
+def _compile(source: Any, settings: Settings, devices: Devices, measured: str) -> None:
+    """Nobody reads its errors: the real data will raise them, if they are real."""
+    solver, state, _ = _descent(source.net, settings, stand_in(source, devices, measured))
+    solver.compile(state)
+
+
+def _rounds(net: MLP, devices: Devices) -> bool:
+    on_cpu = devices.hardware.platform == "cpu"
+    return net.precision == "bfloat16" or (net.precision == "default" and not on_cpu)
+
+
+def _is_centred(data: Dataset) -> bool:
+    found = extent(data.statistics.x, centred=True)
+    return bool((abs(found.centre) <= 4 * found.spread).all())
 
 
 def _batching(settings: Settings, data: Dataset) -> Batching:
@@ -70,26 +123,28 @@ def _recipe(
         return GivenOptimizer(given.optimizer), None
     scaling, is_slice = measure_scaling(net, batching.data, given.params)
     rates, decays = filled.learning_rates, filled.weight_decays
-    if (
-        is_slice
-    ):  # tread lightly: nothing would restore what large steps or decay took from the rest
-        rates = tuple(
-            own or rate / 10 for own, rate in zip(given.learning_rates, rates, strict=True)
-        )
+    # On a slice, tread lightly: nothing would restore what large steps or decay took from the rest.
+    if is_slice:
+        rates = tuple(a or b / 10 for a, b in zip(given.learning_rates, rates, strict=True))
         decays = _given_or(given.weight_decays, 0)
     steps = [batching.epochs * batching.steps_an_epoch]
     return DefaultRecipe(*(np.array(each, given.dtype) for each in (rates, decays, steps))), scaling
 
 
-def _first_params(net: MLP, settings: Settings, scaling: Scaling | None) -> Params:
+def _first_params(net: MLP, settings: Settings, scaling: Scaling | None, solver: Descent) -> Params:
+    keys, zero = np.array(settings.keys, np.uint32), settings.dtype.type(0)
     if (given := settings.params) is not None:
-        return members.stack(
-            [scaling.inputs.unfold(given) if scaling else given] * len(settings.keys)
-        )
-    drawn = [
-        draw_params(net, np.array(key, np.uint32), None, settings.dtype) for key in settings.keys
-    ]
-    return members.stack(list(map(scaling.start, drawn)) if scaling else drawn)
+        return members.stack([scaling.inputs.unfold(given) if scaling else given] * len(keys))
+    if len(keys) < members.MANY and len(keys) * net.weight_count < MANY_WEIGHTS:
+        return members.stack([_draw(net, scaling, zero, key) for key in keys])
+    return members.for_each(
+        _draw, solver.hardware, (net, scaling, zero), (keys,), most_together=len(keys)
+    )
+
+
+def _draw(net: MLP, scaling: Scaling | None, zero: Any, key: Any) -> Params:
+    params = draw_params(net, key, None, zero.dtype)
+    return scaling.start(params) if scaling else params
 
 
 def _given_or(values: tuple[Any, ...], default: float) -> tuple[float, ...]:

@@ -4,17 +4,19 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxnn.checks.arrays import column_names
-from jaxnn.checks.values import as_rows, check_finite
+from jaxnn.checks.arrays import as_numbers, column_names
+from jaxnn.checks.values import LARGE, as_data, as_rows, check_finite
 from jaxnn.forward_pass import run_layers
 from jaxnn.network import MLP
 from jaxnn.parameters import Params, check_network, dtype_of
 from jaxnn.runtime.buffers import capacity, padded
 from jaxnn.runtime.compiling import jit_for_each_network
-from jaxnn.runtime.devices import Devices
+from jaxnn.runtime.devices import Devices, is_on_cpu
 
 Reader = Callable[[int, int], np.ndarray]  # the rows from a start to a stop
 _POLLS = 500  # some tens of microseconds
@@ -36,24 +38,49 @@ def predict(net: MLP, params: Params, x: Any, *, mesh: Mesh | None = None) -> np
         probabilities. For class labels, take `.argmax(1)`.
     """
     check_network(net)
-    dtype, columns, x = dtype_of(params), column_names(x), as_rows(net, x)
+    on_host = mesh is not None or is_on_cpu()
+    dtype, columns = dtype_of(params), column_names(x)
+    x = as_rows(net, x, as_numbers if on_host else as_data)
     rows = x if x.ndim == 2 else x[None]
 
     def read(start: int, stop: int) -> np.ndarray:
-        check_finite("x", part := rows[start:stop], dtype, columns, start)
+        check_finite("x", part := as_numbers("x", rows[start:stop]), dtype, columns, start)
         return part
 
-    if mesh is None:
+    if mesh is not None:
+        outputs = _on_mesh(net, params, read, len(rows), Devices(mesh, own_only=True))
+    elif rows.size >= LARGE and not on_host:
+        outputs = _on_accelerator(net, params, rows, read)
+    else:
         forward, size = partial(_outputs, net, params), inference_rows(net, len(rows))
         outputs = in_parts(forward, read, len(rows), size, dtype)
-    else:
-        outputs = _on_mesh(net, params, read, len(rows), Devices(mesh, own_only=True))
     return outputs if x.ndim == 2 else outputs[0]
 
 
 @jit_for_each_network
 def _outputs(net: MLP, params: Params, x: Any) -> Any:
     return run_layers(net, params, x)[-1].a
+
+
+def _on_accelerator(net: MLP, params: Params, x: Any, checked: Reader) -> np.ndarray:
+    """The device checks each part itself, and the host reads one only to name a bad value."""
+    size, verdicts = inference_rows(net, len(x)), []
+
+    def forward(part: Any) -> Any:
+        outputs, is_finite = _checked_outputs(net, params, part)
+        verdicts.append(is_finite)
+        return outputs
+
+    with np.errstate(over="ignore"):
+        outputs = in_parts(forward, lambda i, j: x[i:j], len(x), size, dtype_of(params))
+    for number in np.flatnonzero(np.logical_not(jax.device_get(verdicts))).tolist():
+        checked(number * size, (number + 1) * size)
+    return outputs
+
+
+@jit_for_each_network
+def _checked_outputs(net: MLP, params: Params, x: Any) -> tuple[Any, Any]:
+    return run_layers(net, params, x)[-1].a, jnp.isfinite(x).all()
 
 
 def _on_mesh(net: MLP, params: Params, read: Reader, rows: int, devices: Devices) -> np.ndarray:
@@ -94,5 +121,6 @@ def in_parts(
 
 
 def inference_rows(net: MLP, rows: int) -> int:
-    """How many rows to pass forward at once: a power of two, and a few megabytes a layer."""
-    return capacity(min(rows, 2**13, max(64, 2**20 // max(net.sizes))))
+    """How many rows to pass forward at once: what a CPU's cache holds, or 64 MB a layer."""
+    most_rows, numbers = (2**13, 2**20) if rows <= 64 or is_on_cpu() else (2**18, 2**24)
+    return capacity(min(rows, most_rows, max(64, numbers // max(net.sizes))))

@@ -94,7 +94,9 @@ def _repeat(hardware: Hardware, count: Any, body: Callable[[Any, Any], Any], car
         # turns is fixed. So take most steps in blocks of a fixed size.
         def block(i: Array, carry: Any) -> Any:
             first = i * STEPS_A_BLOCK
-            return lax.fori_loop(0, STEPS_A_BLOCK, lambda j, c: body(first + j, c), carry)
+            return lax.fori_loop(
+                0, STEPS_A_BLOCK, lambda j, c: body(first + j, c), carry, unroll=hardware.unroll
+            )
 
         carry = lax.fori_loop(0, count // STEPS_A_BLOCK, block, carry)
         done = count - count % STEPS_A_BLOCK
@@ -119,6 +121,7 @@ def read_step(
     if own_weight is None:
         return Batch(x, y, weight)
     # A wild row could overflow, and zero times infinity is NaN.
+    y = jnp.where(jnp.expand_dims(own_weight > 0, tuple(range(1, y.ndim))), y, y.clip(-1, 1))
     ordinary = 0 if scaling is None else scaling.inputs.shift[None]
     return Batch(jnp.where(own_weight[:, None] > 0, x, ordinary), y, weight * own_weight)
 

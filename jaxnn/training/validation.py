@@ -25,14 +25,15 @@ from jaxnn.training.steps import read_step
 class Validation:
     """Held-out data, checked once and scored after each epoch."""
 
-    def __init__(self, data: Dataset, most_together: int = 1) -> None:
-        self.net, self.data, self.most_together = data.source.net, data, most_together
+    def __init__(self, data: Dataset, most_together: int | None = None) -> None:
+        self.net, self.data = data.source.net, data
         size = data.statistics.largest_batch
         if not isinstance(data.source, Loader):  # in four parts, little of it is padding
             size = inference_rows(
                 self.net, Batching(data, 1, for_scoring=True).layout.rows // 4 + 1
             )
         self.batching = Batching(data, size, for_scoring=True)
+        self.most_together = most_together or members.fitting_the_cache(self.net, size)
         self.names = ("val_loss", "val_accuracy" if _classifies(self.net) else "val_r2")
 
     @cached_property

@@ -57,6 +57,7 @@ UNTUNED = {
     "columns": Workload((20_000, 64, 2), 128, 2_560, 5),
     "classes": Workload((128, 256, 1000), 256, 12_800, 5),
     "rows": Workload((16, 64, 2), 1024, 5_120_000, 3),
+    "brief": Workload((1024, 2560, 2560, 400), 128, 256, 1),  # two steps of ten million weights
 }
 
 

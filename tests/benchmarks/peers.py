@@ -15,8 +15,8 @@ import optax
 from harness import product
 
 
-def scan_loop(work, x, y):
-    """What a JAX expert writes: `lax.scan` over `jax.grad`, with no checks and no waiting."""
+def scan_parts(work):
+    """Two functions: from a key to the first state, and a step for each row of `order`."""
     optimizer = optax.adam(1e-3)
 
     def loss(params, x, y):
@@ -25,14 +25,12 @@ def scan_loop(work, x, y):
         logits = product(x, params[-1][0], work.precision) + params[-1][1]
         return optax.softmax_cross_entropy_with_integer_labels(logits, y).mean()
 
-    @jax.jit
     def start(key):
         shapes = list(itertools.pairwise(work.sizes))
         keys, draw = jax.random.split(key, len(shapes)), jax.nn.initializers.he_uniform()
         params = [(draw(k, s), jnp.zeros(s[1])) for k, s in zip(keys, shapes, strict=True)]
         return params, optimizer.init(params)
 
-    @partial(jax.jit, donate_argnums=0)
     def epoch(state, x, y, order):
         def step(state, rows):
             params, opt_state = state
@@ -42,6 +40,30 @@ def scan_loop(work, x, y):
 
         state, values = jax.lax.scan(step, state, order)
         return state, values.mean()
+
+    return start, epoch
+
+
+def vmap_of_scans(work, x, y, models):
+    """Many models, each with its own first weights and order, in one compiled call."""
+    start, steps = scan_parts(work)
+
+    @jax.jit
+    def all_models(keys, x, y, orders):
+        return jax.vmap(lambda key, order: steps(start(key), x, y, order))(keys, orders)
+
+    def train():
+        orders = np.tile(np.arange(len(x), dtype=np.int32), (models, work.epochs, 1))
+        orders = np.random.default_rng(0).permuted(orders, axis=2).reshape(models, work.steps, -1)
+        jax.block_until_ready(all_models(jax.random.split(jax.random.key(0), models), x, y, orders))
+
+    return train
+
+
+def scan_loop(work, x, y):
+    """What a JAX expert writes: `lax.scan` over `jax.grad`, with no checks and no waiting."""
+    start, epoch = scan_parts(work)
+    start, epoch = jax.jit(start), jax.jit(epoch, donate_argnums=0)
 
     def train():
         rng, state, data = (
@@ -133,7 +155,7 @@ def cuda_graph(step, rows):
     with torch.cuda.graph(graph):
         step(rows)
 
-    def replay(new_rows):
+    def replay(new_rows, _=step):  # the graph reads the step's tensors, so they must stay alive
         rows.copy_(new_rows)
         graph.replay()
 
