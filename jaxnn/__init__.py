@@ -13,6 +13,7 @@ from jaxnn.diagnostics.gradient_check import GradientReport, check_gradients
 from jaxnn.diagnostics.tracing import LayerTrace, gradient_norms, trace
 from jaxnn.forward_pass import forward, loss
 from jaxnn.importing import from_sklearn, from_torch
+from jaxnn.jacobians import jacobian
 from jaxnn.layers import Layer
 from jaxnn.losses import Loss
 from jaxnn.network import MLP
@@ -21,6 +22,7 @@ from jaxnn.storage import load, save
 from jaxnn.training.fitting import fit, fit_many
 from jaxnn.training.prediction import predict
 from jaxnn.training.results import DivergenceError, EpochReport, FitResult
+from jaxnn.training.second_order.posterior import Posterior, laplace
 
 __all__ = [
     "MLP",
@@ -34,6 +36,7 @@ __all__ = [
     "LayerTrace",
     "Loss",
     "Params",
+    "Posterior",
     "activations",
     "backprop",
     "check_gradients",
@@ -48,6 +51,8 @@ __all__ = [
     "from_weights",
     "gradient_norms",
     "init",
+    "jacobian",
+    "laplace",
     "load",
     "loss",
     "losses",

@@ -1,6 +1,7 @@
 """One step of gradient descent: the delta rule's gradients, handed to an optax optimiser."""
 
 import inspect
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -91,7 +92,7 @@ def descend(
         params,
         value=value,
         grad=grads,
-        value_fn=lambda trial: weighted_loss(net, trial, batch, key),
+        value_fn=loss_by_delta_rule(net, batch, key),
     )
     # Written after the step, so that nothing the optimiser does to them (decay, say) survives.
     running = [
@@ -135,6 +136,21 @@ def _measure(net: MLP, params: Params, x: Array) -> list[Running | None]:
         else None
         for plan, cache in zip(net.plan, caches, strict=True)
     ]
+
+
+def loss_by_delta_rule(net: MLP, batch: Batch, key: Array | None) -> Callable[[Params], Array]:
+    """The loss for a line search, which differentiates it: JAX is told to use the delta rule."""
+
+    @jax.custom_jvp
+    def value(params: Params, batch: Batch, key: Array | None) -> Array:
+        return weighted_loss(net, params, batch, key)
+
+    @value.defjvp
+    def along(point: tuple[Any, ...], direction: tuple[Any, ...]) -> tuple[Array, Array]:
+        outcome = forward_and_back(net, *point)
+        return outcome.value, optax.tree.vdot(outcome.grads, direction[0])
+
+    return lambda params: value(params, batch, key)
 
 
 def with_keywords(optimizer: Any) -> Any:

@@ -30,6 +30,7 @@ def fit(
     x: Any,
     y: Any = None,
     *,
+    solver: str = "adam",
     epochs: int | None = None,
     batch_size: int | None = None,
     learning_rate: float | None = None,
@@ -60,6 +61,9 @@ def fit(
         x: An array, memory-mapped array, list or data frame shaped (rows, inputs). Or, without
             `y`, any re-iterable source of `(x, y)` or `(x, y, sample_weight)` batches.
         y: Shaped (rows, outputs); or (rows,) for class labels, or for a single output.
+        solver: `"adam"` is the default recipe, or the `optimizer` that you give. `"lm"` is
+            Levenberg-Marquardt, for precise fits of small networks. Its epoch is one iteration,
+            it stops when it has converged or after 200, and it sets `weight_decay` from the data.
         epochs: How many times to use every row. By default, more for fewer rows.
         batch_size: Rows a step, from 1 to `len(x)` for full-batch descent. By default, more for
             more rows.
@@ -109,6 +113,7 @@ def fit(
             shuffle=shuffle,
             patience=patience,
             validation=validation,
+            solver=solver,
         )
         optional = {"validation": validation, "checkpoint": checkpoint}
         check_agreement(devices.processes, net, settings, optional)

@@ -26,6 +26,7 @@ def identify(run: Run, settings: Settings, opt_state: Any) -> dict[str, Any]:
     """Everything that decides the run's result, besides the network, as JSON values."""
     named = {
         "the number of rows in the data": run.data.statistics.rows,
+        "solver": settings.solver,
         "dtype": settings.dtype.name,
         "key": list(settings.keys[0]),
         "batch_size": settings.batch_size,

@@ -23,6 +23,8 @@ from jaxnn.training import recipe as defaults
 from jaxnn.training.driver import Run
 from jaxnn.training.minibatch import Descent
 from jaxnn.training.recipe import DefaultRecipe, GivenOptimizer, Recipe
+from jaxnn.training.second_order import solver as second_order
+from jaxnn.training.second_order.lbfgs import with_whole_batches
 from jaxnn.training.settings import Settings
 from jaxnn.training.state import TrainState
 from jaxnn.training.stopping import EarlyStopping
@@ -35,6 +37,8 @@ def plan(
     net: MLP, settings: Settings, devices: Devices, rows: tuple[Any, ...], validation: Any
 ) -> tuple[Run, TrainState, Settings]:
     """Read `rows`, which is `(x, y, sample_weight)`. The settings come back filled in."""
+    if settings.solver == "lm":
+        return second_order.plan(net, settings, devices, rows, validation)
     source = open_source(net, settings.dtype, devices, rows)
     measured = "xy" if settings.optimizer is None else "x" if _rounds(net, devices) else ""
     with ThreadPoolExecutor(1, "jaxnn-compile") as pool:
@@ -50,6 +54,7 @@ def plan(
 
 
 def _descent(net: MLP, settings: Settings, data: Dataset) -> tuple[Descent, TrainState, Settings]:
+    settings = with_whole_batches(net, settings, data)
     batching = _batching(settings, data)
     filled = _with_defaults(net, settings, batching)
     recipe, scaling = _recipe(net, settings, filled, batching)

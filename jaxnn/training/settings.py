@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import optax
 
-from jaxnn.checks.arguments import flag, float_dtype, number, positive_integer
+from jaxnn.checks.arguments import by_name, flag, float_dtype, number, positive_integer
 from jaxnn.descent import check_optimizer
 from jaxnn.network import MLP
 from jaxnn.parameters import Params, check_network, check_params, dtype_of, named_leaves
@@ -29,6 +29,7 @@ class Settings:
     dtype: np.dtype
     shuffle: bool
     patience: int | None
+    solver: str
 
 
 def checked_settings(
@@ -43,6 +44,7 @@ def checked_settings(
     shuffle: Any,
     patience: Any,
     validation: Any,
+    solver: Any = "adam",
 ) -> Settings:
     """`members` has a key, a learning rate and a weight decay for each."""
     check_network(net)
@@ -71,6 +73,7 @@ def checked_settings(
         float_dtype(np.float32 if dtype is None else dtype),
         flag("shuffle", shuffle),
         _if_given(positive_integer, "patience", patience),
+        by_name("solver", solver, {"adam": "adam", "lm": "lm"}),
     )
 
 

@@ -1,0 +1,1 @@
+"""Methods that use curvature: Levenberg-Marquardt, error bars, and what L-BFGS needs."""

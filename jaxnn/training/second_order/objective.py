@@ -1,0 +1,223 @@
+"""Passes over the rows, a block at a time: for the loss, its gradient and its curvature."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import cache, cached_property
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from threadpoolctl import ThreadpoolController
+
+from jaxnn.checks.batches import Batch
+from jaxnn.curvature import curvature_root, output_terms
+from jaxnn.data.dataset import Dataset, open_dataset
+from jaxnn.data.sources import open_source
+from jaxnn.delta_rule import backward, parameter_grads
+from jaxnn.forward_pass import loss_arguments, run_layers, total_loss
+from jaxnn.gauss_newton import Inverse, Jacobian, System, check_size, gauss_newton
+from jaxnn.jacobians import Factors, through_output, weight_factors
+from jaxnn.network import MLP
+from jaxnn.parameters import Params
+from jaxnn.runtime.buffers import capacity
+from jaxnn.runtime.compiling import bounded_jit
+from jaxnn.runtime.devices import Devices
+from jaxnn.training.second_order.coordinates import Coordinates
+
+_NUMBERS_A_BLOCK = 2**19
+_MOST_EMPHASIS = 1e4  # more, and an easy output would leave the others no room to move
+_ONE_THREAD_UP_TO = 2048  # the size of a system
+
+
+class Totals(NamedTuple):
+    """Sums over the rows, each times its weight. The first three have an entry for each output."""
+
+    losses: Any
+    squared_slopes: Any
+    curvatures: Any
+    loss: Any  # the network's own loss
+    gradient: Any
+
+
+class Objective:
+    """The sum of all the rows' losses, in which each output counts by its `emphasis`."""
+
+    def __init__(self, net: MLP, data: Dataset, coordinates: Coordinates, user: str) -> None:
+        self.net, self.data, self.coordinates = net, data, coordinates
+        self.rows, only_0_and_1 = 0, True
+        for batch in self._batches():
+            self.rows += len(batch.x)
+            only_0_and_1 &= batch.y.ndim == 1 or bool(np.isin(batch.y, (0, 1)).all())
+        self.is_classifier = net.objective.targets in ("classes", "probabilities")
+        self.has_labels = self.is_classifier and only_0_and_1
+        self.targets = self.rows * net.sizes[-1]
+        check_size(coordinates.size, self.targets, user)
+        self.block_rows = block_rows(net, self.rows)
+
+    def computing(self) -> AbstractContextManager[None]:
+        """The methods below must be called inside this."""
+        return computing(min(self.coordinates.size, self.targets))
+
+    def evaluate(self, weights: np.ndarray, base: np.ndarray, emphasis: np.ndarray) -> Totals:
+        """The totals at `weights`. Their slopes are sent back through the network at `base`."""
+        params, base_params = map(self.coordinates.params, (weights, base))
+        total: Any = None
+        for block, _ in self._blocks():
+            part = jax.device_get(_totals(self.net, params, base_params, block, emphasis))
+            total = part if total is None else jax.tree.map(np.add, total, part)
+        return total._replace(gradient=self.coordinates.gradient(total.gradient))
+
+    def residuals(self, weights: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+        """Up to `most` rows from all over the data: their scaled inputs and their loss's slopes."""
+        params, stride, parts = self.coordinates.params(weights), -(-self.rows // most), []
+        for block, rows in self._blocks():
+            slopes = np.asarray(_slopes(self.net, params, block)) * np.sqrt(block.weight)[:, None]
+            parts.append((block.x[:rows:stride].copy(), slopes[:rows:stride].copy()))
+        x, slopes = map(np.concatenate, zip(*parts, strict=True))
+        return x, slopes
+
+    def jacobians(self, weights: np.ndarray, emphasis: np.ndarray) -> Iterator[Jacobian]:
+        """J for each block, scaled so that J.T @ J is the Gauss-Newton matrix."""
+        params = self.coordinates.params(weights)
+        for block, rows in self._blocks():
+            yield self.coordinates.jacobian(_factors(self.net, params, block, emphasis), rows)
+
+    def linearise(self, weights: np.ndarray, emphasis: np.ndarray) -> System:
+        return gauss_newton(self.jacobians(weights, emphasis), len(weights), self.targets)
+
+    def leverages(
+        self, weights: np.ndarray, emphasis: np.ndarray, inverse: Inverse, total: float
+    ) -> np.ndarray:
+        """Share the `total` of determined weights among the outputs whose targets settle them."""
+        if self.is_classifier or len(emphasis) == 1:
+            return np.full(len(emphasis), total / len(emphasis))
+        parts = map(inverse.variance, self.jacobians(weights, emphasis))
+        return np.sum([part.reshape(-1, len(emphasis)).sum(0) for part in parts], 0)
+
+    def dispersion(self, totals: Totals) -> np.ndarray:
+        """How widely each output's targets scatter about the fit, in the loss's units."""
+        if self.has_labels:  # a probability says itself how far a label will stray from it
+            return np.ones(self.net.sizes[-1])
+        return totals.squared_slopes / np.maximum(totals.curvatures, 1e-300)
+
+    def emphasis(self, scatter: np.ndarray) -> np.ndarray:
+        """Let an output count for more the less its targets scatter, up to a limit."""
+        if self.is_classifier:
+            return self.even_emphasis
+        relative = self.even_emphasis * scatter + 1e-300
+        return (
+            self.even_emphasis
+            * relative.max()
+            / np.maximum(relative, relative.max() / _MOST_EMPHASIS)
+        )
+
+    @cached_property
+    def even_emphasis(self) -> np.ndarray:
+        """What makes the outputs count alike, whatever their units."""
+        y, scale = self.data.statistics.y, self.coordinates.scaling.output_scale
+        if self.is_classifier:
+            return np.ones(len(scale))
+        if self.net.objective.targets == "counts":
+            return 1 / np.where(y.mean > 0, y.mean, 1)
+        if self.net.plan[-1].activation.name == "linear":
+            return 1 / scale.astype(np.float64) ** 2
+        return 1 / np.where(y.variance > 0, y.variance, 1)
+
+    def _blocks(self) -> Iterable[tuple[Batch, int]]:
+        return self._few_blocks if self.rows <= 2 * self.block_rows else self._read()
+
+    @cached_property
+    def _few_blocks(self) -> list[tuple[Batch, int]]:
+        return list(self._read())
+
+    def _batches(self) -> Iterator[Batch]:
+        for x, y, weight in self.data.source.checked_batches():
+            if weight is None:
+                weight = np.ones(len(x))
+            counts = slice(None) if weight.all() else weight > 0
+            yield Batch(x[counts], y[counts], weight[counts])
+
+    def _read(self) -> Iterator[tuple[Batch, int]]:
+        """Scaled blocks of one shape, each with the number of its rows that are not padding."""
+        inputs = self.coordinates.scaling.inputs
+        mean_weight = self.data.statistics.total_weight / self.rows
+        for (x, y, weight), rows in _regroup(self._batches(), self.block_rows):
+            yield Batch((x - inputs.shift) * inputs.factor, y, weight / mean_weight), rows
+
+
+def open_rows(net: MLP, dtype: np.dtype, rows: tuple[Any, ...]) -> Dataset:
+    """Check and measure `(x, y, sample_weight)`, or a loader."""
+    source = open_source(net, dtype, devices := Devices(None), rows)
+    source.streamed = True  # a copy on an accelerator would be float32, and never read
+    return open_dataset(source, devices, measured="xy")
+
+
+def block_rows(net: MLP, rows: int) -> int:
+    most = max(16, _NUMBERS_A_BLOCK // (net.sizes[-1] * sum(net.sizes)))
+    return capacity(min(rows, 2048, most))
+
+
+def _regroup(batches: Iterable[Batch], size: int) -> Iterator[tuple[Batch, int]]:
+    block, filled = None, 0
+    for batch in batches:
+        start = 0
+        while start < len(batch.x):
+            block = block or Batch(*(np.empty((size, *array.shape[1:])) for array in batch))
+            count = min(size - filled, len(batch.x) - start)
+            for into, array in zip(block, batch, strict=True):
+                into[filled : filled + count] = array[start : start + count]
+            start, filled = start + count, filled + count
+            if filled == size:
+                yield block, size
+                block, filled = None, 0
+    if block:  # the padding is a real row, so that its loss is finite, with no weight
+        block.x[filled:], block.y[filled:], block.weight[filled:] = block.x[0], block.y[0], 0
+        yield block, filled
+
+
+@bounded_jit
+def _totals(net: MLP, params: Params, base: Params, block: Batch, emphasis: Array) -> Totals:
+    last, weight = run_layers(net, params, block.x)[-1], block.weight[:, None]
+    loss, slope, curvature = output_terms(net.objective, *loss_arguments(net, last, block.y))
+    caches, delta = run_layers(net, base, block.x), weight * emphasis[None] * slope
+    if not net.objective.from_logits:
+        delta = net.plan[-1].activation.backward(caches[-1].z, delta)
+    grads = parameter_grads(backward(net, base, caches, delta))
+    losses, squares, curvatures = (weight[None] * jnp.stack([loss, slope**2, curvature])).sum(1)
+    return Totals(losses, squares, curvatures, total_loss(net, last, block.y, block.weight), grads)
+
+
+@bounded_jit
+def _slopes(net: MLP, params: Params, block: Batch) -> Array:
+    last = run_layers(net, params, block.x)[-1]
+    return net.objective.derivative(*loss_arguments(net, last, block.y))
+
+
+@bounded_jit
+def _factors(net: MLP, params: Params, block: Batch, emphasis: Array) -> list[list[Factors]]:
+    caches = run_layers(net, params, block.x)
+    *_, curvature = output_terms(net.objective, *loss_arguments(net, caches[-1], block.y))
+    importance = jnp.sqrt(block.weight[:, None] * emphasis[None])
+    seeds = importance[..., None] * curvature_root(net.objective, curvature)
+    if not net.objective.from_logits:
+        seeds = through_output(net, caches[-1], seeds)
+    return weight_factors(net, params, caches, seeds)
+
+
+@contextmanager
+def computing(system_size: int) -> Iterator[None]:
+    """Compute in float64, whatever JAX's setting outside."""
+    with ExitStack() as stack:
+        stack.enter_context(jax.enable_x64(True))
+        stack.enter_context(np.errstate(all="ignore"))  # a trial step may overflow, and is refused
+        if system_size <= _ONE_THREAD_UP_TO:
+            # NumPy's, SciPy's and XLA's threads would spin waiting for one another's cores.
+            stack.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
+        yield
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()

@@ -1,0 +1,171 @@
+"""Error bars by Laplace's approximation: the weights as a Gaussian around their fitted values."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from jax import Array
+from scipy.linalg import LinAlgError
+
+from jaxnn.checks.values import as_rows
+from jaxnn.curvature import check_smooth, curvature_at_zero
+from jaxnn.data.scaling import measure_scaling
+from jaxnn.forward_pass import run_layers
+from jaxnn.gauss_newton import Inverse, System
+from jaxnn.jacobians import Factors, output_seeds, weight_factors
+from jaxnn.network import MLP
+from jaxnn.parameters import Params, as_params, check_measured, check_params
+from jaxnn.runtime.buffers import padded
+from jaxnn.runtime.compiling import bounded_jit
+from jaxnn.training.prediction import predict
+from jaxnn.training.second_order.coordinates import Coordinates, in_float64
+from jaxnn.training.second_order.objective import Objective, block_rows, computing, open_rows
+
+_MOST_ROUNDS = 30
+_ROWS_TO_COMPARE, _COLUMNS_TO_COMPARE = 8192, 10
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """What the data leaves open about a fitted network. It comes from `laplace`.
+
+    Attributes:
+        noise: For each output, the standard deviation of a target about the true function, in a
+            row of average weight. `None` for classes and counts, whose scatter the outputs give.
+        determined: How many of the weights the data settles: the effective number of parameters.
+    """
+
+    noise: np.ndarray | None
+    determined: float
+    _net: MLP = field(repr=False)
+    _params: Params = field(repr=False)
+    _coordinates: Coordinates = field(repr=False)
+    _inverse: Inverse = field(repr=False)  # times _scale, the covariance of the weights
+    _scale: float = field(repr=False)
+    _missed: np.ndarray = field(repr=False)  # the variance of the signal that the fit missed
+
+    def predict(self, x: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Return the outputs, as `jaxnn.predict` does, and the standard deviation of each.
+
+        That is the fitted function's. A new target also has noise: `np.hypot(std, noise)`.
+        """
+        net, coordinates, mean = self._net, self._coordinates, predict(self._net, self._params, x)
+        x, inputs = np.atleast_2d(as_rows(net, x)), coordinates.scaling.inputs
+        size, variances = block_rows(net, len(x)), []
+        with computing(len(self._inverse.triangle)):
+            for start in range(0, len(x), size):
+                part = (x[start : start + size].astype(np.float64) - inputs.shift) * inputs.factor
+                factors = _output_factors(net, coordinates.like, padded(part, size, np.float64))
+                variances.append(self._inverse.variance(coordinates.jacobian(factors, len(part))))
+        variance = self._scale * np.concatenate(variances).reshape(mean.shape) + self._missed
+        return mean, np.sqrt(variance).astype(mean.dtype)
+
+
+def laplace(
+    net: MLP, params: Params, x: Any, y: Any = None, *, sample_weight: Any = None
+) -> Posterior:
+    """Work out error bars for a fitted network, from the rows that it was fitted to.
+
+    The noise, and how large weights tend to be, are estimated from the data. It computes in
+    float64, and has the limits of `solver="lm"` on the loss and the size.
+
+    Args:
+        net: The network.
+        params: Its fitted parameters, from any solver.
+        x: As in `fit`: the training rows, or a loader of them.
+        y: As in `fit`.
+        sample_weight: As in `fit`. A row of twice the weight is taken to have half the variance.
+
+    Examples:
+        >>> import jaxnn, numpy as np
+        >>> x = np.linspace(-1, 1, 100)[:, None]
+        >>> y = np.sin(3 * x) + np.random.default_rng(0).normal(0, 0.1, x.shape)
+        >>> net = jaxnn.MLP((1, 8, 1), activation="tanh")
+        >>> posterior = jaxnn.laplace(net, jaxnn.fit(net, x, y, solver="lm").params, x, y)
+        >>> mean, std = posterior.predict([[0.0], [3.0]])
+        >>> print(posterior.noise.round(1), std[1] > 5 * std[0])
+        [0.1] [ True]
+    """
+    params = as_params(net, params)
+    check_params(net, params)
+    check_measured(params)
+    check_smooth(net.objective, "laplace")
+    data = open_rows(net, np.dtype(np.float64), (x, y, sample_weight))
+    scaling, _ = measure_scaling(net, data, None)
+    coordinates = Coordinates(scaling.inputs.unfold(in_float64(params)), scaling)
+    objective, weights = (
+        Objective(net, data, coordinates, "laplace"),
+        coordinates.weights(coordinates.like),
+    )
+    with objective.computing():
+        totals = objective.evaluate(weights, weights, objective.even_emphasis)
+        if not np.isfinite(totals.gradient).all():
+            raise ValueError("The loss is not finite with these params. Give the fitted ones.")
+        dispersion = objective.dispersion(totals)
+        emphasis = objective.emphasis(dispersion)
+        system = objective.linearise(weights, emphasis)
+        inverse, determined, scale = evidence(
+            objective, system, weights, (emphasis * dispersion).mean()
+        )
+        noise, missed = None, np.zeros(len(emphasis))
+        if net.objective.targets == "values":
+            leverages = objective.leverages(weights, emphasis, inverse, determined)
+            variance = dispersion * objective.rows / np.maximum(objective.rows - leverages, 1)
+            variance /= curvature_at_zero(net.objective)
+            missed = variance * shared_part(*_neighbourhoods(objective, weights))
+            noise = np.sqrt(variance - missed)
+    return Posterior(noise, determined, net, params, coordinates, inverse, scale, missed)
+
+
+def evidence(
+    objective: Objective, system: System, weights: np.ndarray, dispersion: float
+) -> tuple[Inverse, float, float]:
+    """Find a decay for each array, and the noise's variance, that agree with each other."""
+    groups, targets = objective.coordinates.groups(by_input=False), objective.targets
+    squares, least = np.bincount(groups, weights**2), 1e-13 * objective.rows
+    decay = np.full(len(squares), max(dispersion, least))
+    for _ in range(_MOST_ROUNDS):
+        try:
+            inverse = system.inverse(decay[groups])
+        except LinAlgError:
+            decay = np.maximum(decay, least := 10 * decay.min())
+            continue
+        determined = np.maximum(np.bincount(groups, inverse.determined()), 0)
+        variance = dispersion * targets / max(targets - determined.sum(), 1)
+        variance = 1.0 if objective.has_labels else variance
+        # With one more weight of size 1, an array that came out as zeros is still uncertain.
+        old, decay = decay, np.maximum(variance * (determined + 1) / (squares + 1), least)
+        if np.allclose(decay, old, rtol=0.05, atol=0):
+            break
+    return inverse, float(determined.sum()), variance
+
+
+def shared_part(x: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    """The part of each output's squared error that a row shares with its nearest neighbour.
+
+    Noise is not shared, so that part is signal which the fit has missed.
+    """
+    from scipy.spatial import KDTree  # slow to import
+
+    rows = np.unique(np.hstack([x, errors]), axis=0)  # a repeated row would share its noise too
+    x, errors = np.split(rows, [x.shape[1]], 1)
+    if len(x) < 2:
+        return np.zeros(errors.shape[1])
+    first, second = KDTree(x).query(x, 2)[1].T
+    nearest = np.where(first == np.arange(len(x)), second, first)
+    share = (errors * errors[nearest]).sum(0) / ((errors**2).sum(0) + 1e-300)
+    by_chance = 2 / np.sqrt(len(x))
+    return np.where(share > by_chance, np.minimum(share, 1), 0)
+
+
+def _neighbourhoods(objective: Objective, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Some rows' errors, and the inputs that matter most. In more, no row has a near neighbour."""
+    x, errors = objective.residuals(weights, _ROWS_TO_COMPARE)
+    reach = np.linalg.norm(objective.coordinates.like.layers[0].w, axis=1) * x.std(0)
+    return x[:, np.argsort(-reach)[:_COLUMNS_TO_COMPARE]], errors
+
+
+@bounded_jit
+def _output_factors(net: MLP, params: Params, x: Array) -> list[list[Factors]]:
+    caches = run_layers(net, params, x)
+    return weight_factors(net, params, caches, output_seeds(net, caches[-1], logits=False))
