@@ -19,7 +19,7 @@ from jaxnn.delta_rule import forward_and_back
 from jaxnn.forward_pass import as_matrix, run_layers, training_key, weighted_loss, with_mean_weights
 from jaxnn.network import MLP
 from jaxnn.normalisation import Running, update_running
-from jaxnn.parameters import Params, as_params, dtype_of, with_running
+from jaxnn.parameters import Params, as_params, dtype_of, with_layers, with_running
 from jaxnn.randomness import checked_key
 
 
@@ -84,7 +84,9 @@ def descend(
 ) -> tuple[Params, optax.OptState, Array]:
     """The step that `update` and `fit` share. It uses the batch's weights as they are."""
     outcome = forward_and_back(net, params, batch, key)
-    value, grads = outcome.value, outcome.grads
+    frozen = {plan.number: params.layers[plan.number] for plan in net.plan if plan.frozen}
+    # With zeros for their gradients, jax.jit drops the work that went into them.
+    value, grads = outcome.value, with_layers(outcome.grads, optax.tree.zeros_like(frozen))
     # Most optimisers ignore the keywords. Polyak's step size and line searches need them.
     updates, opt_state = with_keywords(optimizer).update(
         grads,
@@ -92,7 +94,7 @@ def descend(
         params,
         value=value,
         grad=grads,
-        value_fn=loss_by_delta_rule(net, batch, key),
+        value_fn=lambda trial: loss_by_delta_rule(net, batch, key)(with_layers(trial, frozen)),
     )
     # Written after the step, so that nothing the optimiser does to them (decay, say) survives.
     running = [
@@ -101,7 +103,8 @@ def descend(
         else None
         for layer, cache in zip(params.layers, outcome.caches, strict=True)
     ]
-    return with_running(optax.apply_updates(params, updates), running), opt_state, value
+    params = with_running(optax.apply_updates(params, updates), running)
+    return with_layers(params, frozen), opt_state, value
 
 
 def measure_batch_norm(net: MLP, params: Params, x: Any) -> Params:

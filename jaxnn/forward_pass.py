@@ -31,7 +31,7 @@ def run_layers(
 
     caches = []
     for plan, layer in zip(net.plan, params.layers, strict=True):
-        cache = LayerCache(a, key, weight)
+        cache = LayerCache(a, key, None if plan.fixed_statistics else weight)
         for part in plan.parts:  # in a plain layer, Dense and then Activate
             a = part.forward(layer, cache, a)
         cache.a = a

@@ -44,6 +44,8 @@ class LayerPlan(NamedTuple):
     norm: str | None = None
     dropout: float = 0.0
     residual: bool = False
+    frozen: bool = False
+    fixed_statistics: bool = False
 
     @property
     def parts(self) -> list["Part"]:

@@ -87,7 +87,8 @@ class MLP:
         sizes, count = self.sizes, len(self.sizes) - 2
         functions = _per_layer("activation", _each(self.activation, activations.get), count)
         rates = _per_layer("dropout", self.dropout, count)
-        precisions = (self._first_precision, *[self.precision] * count)
+        # Raw inputs such as 40.71 and 40.72 differ only in the digits that rounding would drop.
+        precisions = ("highest", *[self.precision] * count)
         hidden = [
             LayerPlan(
                 i,
@@ -106,11 +107,6 @@ class MLP:
         output = natural if self.output is None else self.output
         output = activations.get(output, output=True)
         return (*hidden, LayerPlan(count, sizes[-2], sizes[-1], output, self.bias, precisions[-1]))
-
-    @property
-    def _first_precision(self) -> str:
-        # Raw inputs such as 40.71 and 40.72 differ only in the digits that rounding would drop.
-        return "highest"
 
     @cached_property
     def has_training_mode(self) -> bool:
@@ -160,16 +156,34 @@ class MLP:
 
 
 @jax.tree_util.register_static
-class CentredMLP(MLP):
-    """A network whose inputs are known to be centred, so that its first product may round too."""
+@dataclass(frozen=True, kw_only=True)
+class TrainingMLP(MLP):
+    """A network as one call of `fit` runs it.
+
+    Attributes:
+        centred: Whether the inputs are centred, so that the first product may round too.
+        frozen: The layers that no step changes.
+        fixed_statistics: The layers whose batch normalisation stays in inference mode.
+    """
+
+    centred: bool = False
+    frozen: tuple[int, ...] = ()
+    fixed_statistics: tuple[int, ...] = ()
 
     @classmethod
-    def like(cls, net: MLP) -> "CentredMLP":
-        return cls(**net.__getstate__())
+    def like(cls, net: MLP, **settings: Any) -> "TrainingMLP":
+        return cls(**net.__getstate__(), **settings)
 
-    @property
-    def _first_precision(self) -> str:
-        return self.precision
+    @cached_property
+    def plan(self) -> tuple[LayerPlan, ...]:
+        return tuple(
+            layer._replace(
+                precision=self.precision if self.centred else layer.precision,
+                frozen=layer.number in self.frozen,
+                fixed_statistics=layer.number in self.fixed_statistics,
+            )
+            for layer in super().plan
+        )
 
 
 def _each(value: Any, convert: Any) -> Any:

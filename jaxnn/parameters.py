@@ -1,6 +1,6 @@
 """A network's arrays, and the ways to make them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -144,6 +144,11 @@ def blank_params(net: MLP, dtype: DTypeLike = np.float32) -> Params:
     return Params(tuple(plan.blank(dtype, net.bias) for plan in net.plan))
 
 
+def with_layers(params: Params, layers: Mapping[int, Layer]) -> Params:
+    """Replace the layers of these numbers."""
+    return Params(tuple(layers.get(i, layer) for i, layer in enumerate(params.layers)))
+
+
 def with_running(params: Params, running: Sequence[Running | None]) -> Params:
     """Replace batch normalisation's running statistics, given for each layer."""
     return Params(
@@ -199,11 +204,16 @@ def check_params(net: MLP, params: Params) -> None:
             )
 
 
-def check_measured(params: Params) -> None:
-    """Refuse batch normalisation's starting statistics, with which inference would be far off."""
-    for i, layer in enumerate(params.layers):
-        running = layer.norm and layer.norm.running
-        if running and not np.asarray(running.rows) and not np.asarray(running.mean).any():
+def is_measured(layer: Layer) -> bool:
+    """False while a batch normalisation still has its starting statistics."""
+    running = layer.norm and layer.norm.running
+    return not running or bool(np.asarray(running.rows) or np.asarray(running.mean).any())
+
+
+def check_measured(params: Params, layers: Sequence[int] = ()) -> None:
+    """Refuse to run these layers, or all, at inference with their starting statistics."""
+    for i in layers or range(len(params.layers)):
+        if not is_measured(params.layers[i]):
             raise ValueError(
                 f"The batch normalisation in layer {i} has statistics that were never measured, "
                 "so the outputs would be wrong. Only fit and update keep them. Measure them on "

@@ -12,7 +12,6 @@ from jaxnn.checks.arrays import column_names
 from jaxnn.checks.batches import as_inputs
 from jaxnn.checks.values import as_host_batch, check_values
 from jaxnn.diagnostics.tracing import trace
-from jaxnn.forward_pass import run_layers
 from jaxnn.network import MLP
 from jaxnn.parameters import Params, check_params
 from jaxnn.training.prediction import predict
@@ -80,7 +79,7 @@ def network(net: MLP, params: Params, x: Any = None, *, ax: Axes | None = None) 
             raise ValueError(f"x must be one row, not {len(row)}.")
         outputs = [
             row[0],
-            *(np.asarray(seen.a)[0] for seen in jax.jit(run_layers)(net, params, row)),
+            *(np.asarray(seen.a)[0] for seen in trace(net, params, row)),
         ]
     ax, roomy = _axes(ax), widest <= 6
     heights = [(size - 1) / 2 - np.arange(size) for size in net.sizes]

@@ -4,6 +4,7 @@ The order depends on a member's key and the place in the run alone, so a resumed
 """
 
 import itertools
+import math
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -152,7 +153,7 @@ class Batching:
 
     def _steps_a_chunk(self) -> int:
         source, processes = self.data.source, len(self.layout.rows_by_process)
-        targets = 1 if self.data.statistics.labels else source.net.sizes[-1]
+        targets = math.prod(self.data.statistics.target_shape)
         row_bytes = (source.net.sizes[0] + targets + 8) * source.dtype.itemsize  # 8: its indices
         return max(1, CHUNK_BYTES * processes // (row_bytes * self.batch_size))
 

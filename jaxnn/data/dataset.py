@@ -31,6 +31,11 @@ class Dataset:
     devices: Devices
     member_weights: np.ndarray | None = None
 
+    @property
+    def has_a_target_an_output(self) -> bool:
+        """False for class labels, and for the targets of a loss that takes its own shape."""
+        return self.statistics.target_shape == (self.source.net.sizes[-1],)
+
     def weighted(self, member_weights: np.ndarray) -> "Dataset":
         """The same rows, in the same copy on the device, with each member's own weights."""
         return replace(self, member_weights=member_weights / member_weights.mean(1, keepdims=True))
@@ -52,11 +57,12 @@ class Dataset:
     def pack(self, batches: Iterable[Batch], most_rows: int) -> Batch:
         """Copy batches end to end into padded arrays."""
         found, dtype = self.statistics, self.source.dtype
+        are_labels = self.source.net.objective.targets == "classes" and not found.target_shape
         room, start, packed = capacity(most_rows), 0, None
         for x, y, weight in batches:
             packed = packed or Batch(
                 empty((room, *x.shape[1:]), dtype),
-                empty((room, *y.shape[1:]), np.int32 if found.labels else dtype),
+                empty((room, *y.shape[1:]), np.int32 if are_labels else dtype),
                 empty((room,), dtype) if found.weighted else None,
             )
             rows = slice(start, start := start + len(x))

@@ -26,15 +26,16 @@ def take(data: Dataset) -> dict[str, Any]:
     sums: Counter[str] = Counter()
     digests: dict[str, Any] = {}
     moments: Any = 0
+    classifies = source.net.objective.targets == "classes"
     for batch in source.checked_batches():
         named = zip(_ARRAYS, batch, strict=True)
         arrays = {name: np.ascontiguousarray(a, source.dtype) for name, a in named if a is not None}
-        sums["rows"] += _sum_of_hashes(np.column_stack(list(arrays.values())))
+        sums["rows"] += _sum_of_hashes(np.hstack([a.reshape(len(a), -1) for a in arrays.values()]))
         if isinstance(source, Loader):
             for name, array in arrays.items():
                 sums[f"{name} by row"] += _sum_of_hashes(array)
                 sums[f"{name} by batch"] += zlib.crc32(array.data)
-            moments += _moment_sums(arrays["x"], arrays["y"], labels=batch.y.ndim == 1)
+            moments += _moment_sums(arrays["x"], arrays["y"], batch.y.ndim == 1 and classifies)
         elif processes.size == 1:
             for name, array in arrays.items():
                 digests.setdefault(name, hashlib.sha256()).update(array.data)

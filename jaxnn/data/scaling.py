@@ -58,7 +58,7 @@ class Scaling(NamedTuple):
     inputs: InputScaling
     informative: np.ndarray  # for each input, whether there is anything to learn from it
     output_shift: np.ndarray
-    output_scale: np.ndarray
+    output_scale: Any  # None if the targets do not line up with the outputs
 
     def start(self, params: Params) -> Params:
         """Adapt freshly drawn parameters to the data."""
@@ -69,6 +69,8 @@ class Scaling(NamedTuple):
             # With one input, zero biases would make every unit bend at the same point.
             bends = np.linspace(-1.5, 1.5, w.size + 2, dtype=w.dtype)[1:-1]
             layers[0] = layers[0]._replace(b=-bends * w[0])
+        if self.output_scale is None:
+            return Params(tuple(layers))
         last = layers[-1]
         bias = None if last.b is None else self.output_shift
         layers[-1] = last._replace(w=last.w * self.output_scale[None], b=bias)
@@ -91,8 +93,10 @@ def measure_scaling(net: MLP, data: Dataset, start: Params | None) -> tuple[Scal
     stretch = np.ones(len(scale)) if start is None else _stretch(start, scale, varies)
     limit = dtype.type(_FARTHEST) if found.wild.any() else None
     inputs = InputScaling(shift.astype(dtype), (1 / (scale * stretch)).astype(dtype), limit)
-    output_shift, output_scale = _output_scaling(net, y, dtype)
-    scaling = Scaling(inputs, varies, output_shift.astype(dtype), output_scale.astype(dtype))
+    if net.objective.takes_any_shape and not data.has_a_target_an_output:
+        scaling = Scaling(inputs, varies, np.zeros(net.sizes[-1], dtype), None)
+    else:
+        scaling = Scaling(inputs, varies, *np.array(_output_scaling(net, y, dtype), dtype))
     return scaling, bool((stretch > 1).any())
 
 

@@ -104,7 +104,7 @@ class DataStatistics:
     largest_target: float
     total_weight: float
     weighted: bool
-    labels: bool
+    target_shape: tuple[int, ...]  # of one row's y: (), for a class label
     x: ColumnStatistics
     y: ColumnStatistics
 
@@ -119,21 +119,21 @@ class DataStatistics:
 
 def measure(batches: Iterable[Batch], measured: str) -> DataStatistics:
     """Count this process's rows, and measure the columns of `measured`: "x", "y" or both."""
-    x, y, sizes, kinds = ColumnStatistics(), ColumnStatistics(), [], set()
+    x, y, sizes, shapes = ColumnStatistics(), ColumnStatistics(), [], set()
     largest_target, total_weight, weighted = 0.0, 0.0, False
     for batch in batches:
         sizes.append(len(batch.x))
-        kinds.add(batch.y.ndim == 1)
-        labels = _one_kind(kinds)
+        shapes.add(batch.y.shape[1:])
+        shape = _one_shape(shapes)
         largest_target = max(largest_target, float(batch.y.max()), -float(batch.y.min()))
         total_weight += sizes[-1] if batch.weight is None else batch.weight.sum(dtype=np.float64)
         weighted |= batch.weight is not None
         if "x" in measured:
             x.add(batch.x, batch.weight)
-        if "y" in measured and not labels:
+        if "y" in measured and len(shape) == 1:
             y.add(batch.y, batch.weight)
     return DataStatistics(
-        (sum(sizes),), len(sizes), max(sizes), largest_target, total_weight, weighted, labels, x, y
+        (sum(sizes),), len(sizes), max(sizes), largest_target, total_weight, weighted, shape, x, y
     )
 
 
@@ -151,13 +151,16 @@ def merged(parts: Sequence[DataStatistics]) -> DataStatistics:
         largest_target=max(part.largest_target for part in parts),
         total_weight=total_weight,
         weighted=any(part.weighted for part in parts),
-        labels=_one_kind({part.labels for part in parts}),
+        target_shape=_one_shape({part.target_shape for part in parts}),
         x=x,
         y=y,
     )
 
 
-def _one_kind(are_labels: set[bool]) -> bool:
-    if len(are_labels) > 1:
-        raise ValueError("Some batches have class labels and others probabilities. Pick one.")
-    return True in are_labels
+def _one_shape(shapes: set[tuple[int, ...]]) -> tuple[int, ...]:
+    if len(shapes) > 1:
+        raise ValueError(
+            f"The batches differ in the shape of a row's y: {' and '.join(map(str, shapes))}, as "
+            "when some have class labels and others probabilities. Pick one."
+        )
+    return next(iter(shapes))

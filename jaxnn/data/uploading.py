@@ -37,13 +37,13 @@ def upload(source: Arrays, measured: str) -> DataStatistics:
     if not is_sound:
         for _ in source.checked_batches():  # to name the place
             pass
-    labels, columns = source.on_device.y.dtype == np.int32, {}
+    shape, columns = y.shape[1:], {}
     for name, array, own in zip("xy", (x, y), moments, strict=True):
         columns[name] = ColumnStatistics()
         if name in measured and array.ndim == 2 and total_weight:
             columns[name].adopt(_sample(array, weight), total_weight, *own)
     return DataStatistics(
-        (rows,), 1, rows, float(largest_target), total_weight, weight is not None, labels, **columns
+        (rows,), 1, rows, float(largest_target), total_weight, weight is not None, shape, **columns
     )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
 import jax
@@ -11,8 +11,9 @@ from tqdm import tqdm
 
 from jaxnn.data.dataset import Dataset
 from jaxnn.data.scaling import InputScaling
+from jaxnn.layers import Layer
 from jaxnn.network import MLP
-from jaxnn.parameters import Params
+from jaxnn.parameters import Params, with_layers
 from jaxnn.runtime import members
 from jaxnn.runtime.signals import exiting_on_sigterm
 from jaxnn.training.results import EpochReport, FitResult
@@ -59,6 +60,7 @@ class Run:
     epochs: int
     validation: Validation | None
     stopping: EarlyStopping
+    frozen: dict[int, Layer] = field(default_factory=dict)  # as given: scaling would round them
 
     def going(self, state: TrainState) -> np.ndarray:
         """Which members are not finished."""
@@ -67,7 +69,9 @@ class Run:
     def for_raw_inputs(self, state: TrainState, stacked: Params) -> list[Params]:
         """Each member's parameters as users get them."""
         fold = state.scaling and jax.tree_util.Partial(InputScaling.fold, state.scaling.inputs)
-        return members.unstack(self.data.devices.collect(stacked), fold or None)
+        each = members.unstack(self.data.devices.collect(stacked), fold or None)
+        frozen = jax.device_put(self.frozen)
+        return [with_layers(params, frozen) for params in each]
 
     def best(self, state: TrainState) -> Params:
         """The parameters to return: those that the stopping rule chose, or else the latest."""
@@ -79,11 +83,13 @@ class Run:
             ("loss", *(self.validation.names if self.validation else ())),
             state.curves(),
         )
+        opt_state = self.data.devices.collect(state.opt_state)
         return [
             FitResult(
                 params,
                 {name: curves[name][i, :epochs].tolist() if epochs else [] for name in names},
                 int(state.best_epoch[i] or epochs),
+                members.take(opt_state, i),
             )
             for i, (params, epochs) in enumerate(
                 zip(self.for_raw_inputs(state, self.best(state)), state.epochs, strict=True)

@@ -37,6 +37,7 @@ def fit(
     weight_decay: float | None = None,
     optimizer: optax.GradientTransformation | None = None,
     params: Params | None = None,
+    frozen: Sequence[int] = (),
     dtype: DTypeLike | None = None,
     key: Array | int = 0,
     shuffle: bool = True,
@@ -61,6 +62,7 @@ def fit(
         x: An array, memory-mapped array, list or data frame shaped (rows, inputs). Or, without
             `y`, any re-iterable source of `(x, y)` or `(x, y, sample_weight)` batches.
         y: Shaped (rows, outputs); or (rows,) for class labels, or for a single output.
+            Your own loss may take any shape that begins with the rows.
         solver: `"adam"` is the default recipe, or the `optimizer` that you give. `"lm"` is
             Levenberg-Marquardt, for precise fits of small networks. Its epoch is one iteration,
             it stops when it has converged or after 200, and it sets `weight_decay` from the data.
@@ -71,6 +73,8 @@ def fit(
         weight_decay: The default recipe's decay. It spares biases and gains.
         optimizer: An optax optimiser to use exactly as given, on the data as it is.
         params: Where to start, instead of random weights.
+        frozen: Places in `params.layers`. Those layers come back bit for bit, and their batch
+            normalisation keeps to the statistics that it has.
         dtype: float32, or float64 in JAX's x64 mode. By default that of `params`, or float32.
         key: A JAX random key or an integer seed, for the first weights, shuffling and dropout.
         shuffle: Whether each epoch takes the rows in a new order. A loader keeps its own order.
@@ -109,6 +113,7 @@ def fit(
             batch_size=batch_size,
             optimizer=optimizer,
             params=params,
+            frozen=frozen,
             dtype=dtype,
             shuffle=shuffle,
             patience=patience,
@@ -141,6 +146,7 @@ def fit_many(
     batch_size: int | None = None,
     optimizer: optax.GradientTransformation | None = None,
     params: Params | None = None,
+    frozen: Sequence[int] = (),
     dtype: DTypeLike | None = None,
     shuffle: bool = True,
     sample_weight: Any = None,
@@ -170,6 +176,7 @@ def fit_many(
         batch_size=batch_size,
         optimizer=optimizer,
         params=params,
+        frozen=frozen,
         dtype=dtype,
         shuffle=shuffle,
         patience=patience,

@@ -33,6 +33,7 @@ def identify(run: Run, settings: Settings, opt_state: Any) -> dict[str, Any]:
         "epochs": settings.epochs,
         "shuffle": settings.shuffle,
         "patience": settings.patience,
+        "frozen": list(settings.frozen),
         "optimizer": "the default" if settings.optimizer is None else "your own",
     }
     numbers = {"learning_rate": settings.learning_rates, "weight_decay": settings.weight_decays}
@@ -85,7 +86,7 @@ def differences(
 ) -> list[str]:
     """How a saved identity and network differ from this run's, in words."""
     found = _unequal(network, describe(run.net), "the network's ")
-    found += _unequal(saved["settings"], ours["settings"])
+    found += _unequal({"frozen": []} | saved["settings"], ours["settings"])
     if not found:  # the optimiser's state follows the network, so it would only repeat that
         found += _optimizer_differences(saved["optimizer"], ours["optimizer"])
         found += [
@@ -118,7 +119,9 @@ def _try_functions(run: Run) -> dict[str, list[float]]:
             tried[f"activation {layer.activation.name!r}"] = np.asarray(values)[:, -1].tolist()
     if isinstance(loss := net.loss, losses.Loss):
         outputs = np.tile(np.exp(z - 4), net.sizes[-1])
-        values = loss.function(jnp.asarray(outputs), jnp.asarray(outputs[::-1]), *loss.args)
+        shape = run.data.statistics.target_shape if loss.takes_any_shape else outputs.shape[1:]
+        targets = np.multiply.outer(outputs[::-1, 0], np.ones(shape, np.float32))
+        values = loss.function(jnp.asarray(outputs), jnp.asarray(targets), *loss.args)
         tried[f"loss {loss.name!r}"] = np.arcsinh(values).tolist()
     return tried
 

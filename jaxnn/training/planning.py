@@ -14,8 +14,8 @@ from jaxnn.data.dataset import Dataset, open_dataset, stand_in
 from jaxnn.data.outliers import extent
 from jaxnn.data.scaling import Scaling, measure_scaling
 from jaxnn.data.sources import Arrays, Loader, Source, open_source
-from jaxnn.network import MLP, CentredMLP
-from jaxnn.parameters import MANY_WEIGHTS, Params, draw_params
+from jaxnn.network import MLP, TrainingMLP
+from jaxnn.parameters import MANY_WEIGHTS, Params, draw_params, is_measured
 from jaxnn.runtime import members
 from jaxnn.runtime.compiling import PROGRAMS_KEPT, with_settings
 from jaxnn.runtime.devices import Devices, Hardware
@@ -49,7 +49,8 @@ def plan(
         solver, state, filled = _descent(net, settings, data)
         if not source.streamed:
             data.on_device()
-    run = Run(net, data, solver, solver.batching.epochs, held_out, EarlyStopping(settings.patience))
+    epochs, stopping = solver.batching.epochs, EarlyStopping(settings.patience)
+    run = Run(net, data, solver, epochs, held_out, stopping, settings.frozen_layers)
     return run, state, filled
 
 
@@ -59,7 +60,14 @@ def _descent(net: MLP, settings: Settings, data: Dataset) -> tuple[Descent, Trai
     filled = _with_defaults(net, settings, batching)
     recipe, scaling = _recipe(net, settings, filled, batching)
     is_centred = _rounds(net, data.devices) and ((scaling and net.bias) or _is_centred(data))
-    solver = Descent(CentredMLP.like(net) if is_centred else net, batching)
+    # Frozen statistics that were never measured are of no use, so there each batch's own serve.
+    fixed = tuple(i for i, layer in settings.frozen_layers.items() if is_measured(layer))
+    solver = Descent(
+        TrainingMLP.like(
+            net, centred=bool(is_centred), frozen=settings.frozen, fixed_statistics=fixed
+        ),
+        batching,
+    )
     return (
         solver,
         solver.init(_first_params(net, settings, scaling, solver), recipe, scaling),
@@ -126,7 +134,9 @@ def _recipe(
 ) -> tuple[Recipe, Scaling | None]:
     if given.optimizer is not None:
         return GivenOptimizer(given.optimizer), None
-    scaling, is_slice = measure_scaling(net, batching.data, given.params)
+    scaling, is_slice = measure_scaling(
+        net, batching.data, None if 0 in given.frozen else given.params
+    )
     rates, decays = filled.learning_rates, filled.weight_decays
     # On a slice, tread lightly: nothing would restore what large steps or decay took from the rest.
     if is_slice:

@@ -13,7 +13,7 @@ from jaxnn.checks.arrays import as_numbers, column_names
 from jaxnn.checks.values import LARGE, as_data, as_rows, check_finite
 from jaxnn.forward_pass import run_layers
 from jaxnn.network import MLP
-from jaxnn.parameters import Params, check_network, dtype_of
+from jaxnn.parameters import Params, check_measured, check_network, dtype_of
 from jaxnn.runtime.buffers import capacity, padded
 from jaxnn.runtime.compiling import jit_for_each_network
 from jaxnn.runtime.devices import Devices, is_on_cpu
@@ -40,6 +40,12 @@ def predict(net: MLP, params: Params, x: Any, *, mesh: Mesh | None = None) -> np
     check_network(net)
     on_host = mesh is not None or is_on_cpu()
     dtype, columns = dtype_of(params), column_names(x)
+    if any(isinstance(array, jax.core.Tracer) for array in (x, *jax.tree.leaves(params))):
+        raise TypeError(
+            "predict returns a NumPy array, so jax.grad, jax.jit and jax.vmap cannot pass through "
+            "it. Use jaxnn.forward, which takes the same arguments."
+        )
+    check_measured(params)
     x = as_rows(net, x, as_numbers if on_host else as_data)
     rows = x if x.ndim == 2 else x[None]
 

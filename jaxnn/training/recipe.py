@@ -61,8 +61,10 @@ class DefaultRecipe(NamedTuple):
 
     def optimizer(self, net: MLP, scaling: Scaling) -> optax.GradientTransformation:
         # Adam's epsilon and its squares assume gradients of a modest size, whatever y's units.
-        spread = jnp.asarray(scaling.output_scale)
-        slope = _typical_slope(net, spread)
+        if scaling.output_scale is None:
+            spread = slope = jnp.ones_like(scaling.output_shift)
+        else:
+            slope = _typical_slope(net, spread := jnp.asarray(scaling.output_scale))
         return optax.chain(
             _multiply(hidden=1 / (slope * spread).max(), last=1 / slope),
             optax.scale_by_adam(b1=0.85, b2=0.995),

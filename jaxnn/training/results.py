@@ -15,11 +15,14 @@ class FitResult:
         history: One value an epoch. `"loss"` is the mean over the epoch's rows, each taken just
             before its step. Validation adds `"val_loss"`, and `"val_accuracy"` or `"val_r2"`.
         epoch: The epoch that `params` comes from, counting from 1. It is 0 if none finished.
+        opt_state: The optimiser's state after the last epoch, as a schedule-free optimiser's
+            `eval_params` needs it. With validation, `params` may be from an earlier epoch.
     """
 
     params: Params
     history: dict[str, list[float]]
     epoch: int
+    opt_state: Any = None
 
     def __repr__(self) -> str:
         at_epoch = {name: values[self.epoch - 1] for name, values in self.history.items() if values}

@@ -7,10 +7,18 @@ from typing import Any
 import numpy as np
 import optax
 
-from jaxnn.checks.arguments import by_name, flag, float_dtype, number, positive_integer
+from jaxnn.checks.arguments import by_name, flag, float_dtype, is_several, number, positive_integer
 from jaxnn.descent import check_optimizer
+from jaxnn.layers import Layer
 from jaxnn.network import MLP
-from jaxnn.parameters import Params, check_network, check_params, dtype_of, named_leaves
+from jaxnn.parameters import (
+    Params,
+    check_measured,
+    check_network,
+    check_params,
+    dtype_of,
+    named_leaves,
+)
 from jaxnn.randomness import checked_key, key_numbers
 from jaxnn.runtime.devices import local
 
@@ -26,10 +34,15 @@ class Settings:
     batch_size: int | None
     optimizer: Any
     params: Params | None
+    frozen: tuple[int, ...]
     dtype: np.dtype
     shuffle: bool
     patience: int | None
     solver: str
+
+    @property
+    def frozen_layers(self) -> dict[int, Layer]:
+        return {i: self.params.layers[i] for i in self.frozen} if self.params else {}
 
 
 def checked_settings(
@@ -40,6 +53,7 @@ def checked_settings(
     batch_size: Any,
     optimizer: Any,
     params: Any,
+    frozen: Any,
     dtype: Any,
     shuffle: Any,
     patience: Any,
@@ -70,6 +84,7 @@ def checked_settings(
         _if_given(positive_integer, "batch_size", batch_size),
         optimizer,
         params,
+        _frozen_layers(net, params, frozen, is_validated=validation is not None),
         float_dtype(np.float32 if dtype is None else dtype),
         flag("shuffle", shuffle),
         _if_given(positive_integer, "patience", patience),
@@ -79,6 +94,24 @@ def checked_settings(
 
 def _if_given(check: Any, name: str, value: Any, **options: Any) -> Any:
     return None if value is None else check(name, value, **options)
+
+
+def _frozen_layers(net: MLP, params: Any, frozen: Any, is_validated: bool) -> tuple[int, ...]:
+    given, count = list(frozen) if is_several(frozen) else [frozen], len(net.plan)
+    if frozen is None or not given:
+        return ()
+    if not all(np.asarray(i).dtype.kind in "iu" and -count <= i < count for i in given):
+        raise ValueError(
+            f"frozen must list places in params.layers, from 0 to {count - 1}, not {frozen!r}."
+        )
+    numbers = tuple(sorted({int(i) % count for i in given}))
+    if len(numbers) == count:
+        raise ValueError("frozen lists every layer, so nothing could be learnt.")
+    if params is None:
+        raise ValueError("frozen keeps layers as they are in params=, so give params too.")
+    if is_validated:  # which runs them at inference
+        check_measured(params, numbers)
+    return numbers
 
 
 def _check_start(net: MLP, params: Params) -> None:

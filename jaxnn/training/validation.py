@@ -34,7 +34,9 @@ class Validation:
             )
         self.batching = Batching(data, size, for_scoring=True)
         self.most_together = most_together or members.fitting_the_cache(self.net, size)
-        self.names = ("val_loss", "val_accuracy" if _classifies(self.net) else "val_r2")
+        self.names: tuple[str, ...] = ("val_loss",)
+        if _classifies(self.net) or data.has_a_target_an_output:
+            self.names += ("val_accuracy" if _classifies(self.net) else "val_r2",)
 
     @cached_property
     def _resident(self) -> list[Chunk]:
@@ -58,11 +60,11 @@ class Validation:
             )
             totals += np.asarray(sums)
         loss, by_output = totals[:, 1] / totals[:, 0], totals[:, 2:] / totals[:, :1]
-        if not _classifies(self.net):
+        if "val_r2" in self.names:
             # As in scikit-learn, a constant target scores 1 if it is met exactly, and else 0.
             variance = self.data.statistics.y.variance
             by_output = 1 - np.divide(by_output, variance, np.sign(by_output), where=variance > 0)
-        return dict(zip(self.names, (loss, by_output.mean(1)), strict=True))
+        return dict(zip(self.names, (loss, by_output.mean(1)), strict=False))
 
 
 def open_validation(training: Dataset, given: Any) -> Validation:
@@ -122,7 +124,7 @@ def _batch_totals(net: MLP, params: Params, batch: Batch) -> Array:
         by_output = jnp.broadcast_to(hit[:, None], last.a.shape)
     elif net.objective.targets == "probabilities":
         by_output = (last.a > 0.5) == (y > 0.5)
-    else:
-        by_output = (last.a - y) ** 2
+    else:  # targets of a loss's own shape have no R²
+        by_output = (last.a - y) ** 2 if y.shape == last.a.shape else jnp.zeros_like(last.a)
     loss = total_loss(net, last, y, weight)
     return jnp.hstack([weight.sum(), loss, (weight[:, None] * by_output).sum(0)])

@@ -54,6 +54,7 @@ def _check_settings(net: MLP, settings: Settings, devices: Devices) -> None:
         "learning_rate": settings.learning_rates[0],
         "batch_size": settings.batch_size,
         "mesh": devices.mesh,
+        "frozen": settings.frozen or None,
     }
     for name, value in unused.items():
         if value is not None:
