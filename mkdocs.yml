@@ -74,6 +74,7 @@ nav:
       - guides/devices.md
       - guides/saving.md
       - guides/own-code.md
+      - guides/building-block.md
       - guides/looking-inside.md
   - reference.md
   - figures.md
