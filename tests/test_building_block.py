@@ -79,6 +79,8 @@ def test_leading_axes_are_rows(rng):
     assert error(shaped, everything(x.reshape(10, 3), y.ravel(), weight.ravel())) < 1e-6
     with pytest.raises(ValueError, match=r"y has shape \(5, 2\).*leading axes of x, \(2, 5\)"):
         jaxnn.loss(net, params, x, y.T)
+    with pytest.raises(ValueError, match="last axis must hold the network's 3 inputs"):
+        jaxnn.forward(net, params, x.T)
 
 
 def test_trace_without_targets(rng):

@@ -75,6 +75,10 @@ def check_width(net: "MLP", shape: tuple[int, ...]) -> None:
     inputs = net.sizes[0]
     if len(shape) in (1, 2) and shape[-1] == inputs:
         return
+    if len(shape) > 2 and inputs not in (shape[-1], math.prod(shape[1:])):
+        raise ValueError(
+            f"x has shape {shape}, but its last axis must hold the network's {inputs} inputs."
+        )
     if len(shape) == 2:
         raise ValueError(
             f"x has {shape[1]} columns, but the network has {inputs} inputs. Make the first of "
