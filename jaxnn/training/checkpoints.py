@@ -108,8 +108,9 @@ def _stacked(state: TrainState) -> dict[str, Any]:
 def _upgrade(saved: dict[str, Any], tensors: dict[str, np.ndarray], start: TrainState) -> None:
     """Add what formats 1 and 2 did not store."""
     saved["progress"]["converged"] = False
+    known = saved["run"]["settings"] | {"warm_up": 0.25}
     for name, fresh in named_leaves(start.recipe).items():
-        tensors[f"recipe.{name}"] = np.array(saved["run"]["settings"].get(name, fresh[0]))
+        tensors[f"recipe.{name}"] = np.array(known.get(name, fresh[0]))
 
 
 def _restore(start: TrainState, counters: dict[str, Any], tensors: dict[str, Any]) -> TrainState:

@@ -142,8 +142,9 @@ def _recipe(
     if is_slice:
         rates = tuple(a or b / 10 for a, b in zip(given.learning_rates, rates, strict=True))
         decays = _given_or(given.weight_decays, 0)
-    steps = [batching.epochs * batching.steps_an_epoch]
-    return DefaultRecipe(*(np.array(each, given.dtype) for each in (rates, decays, steps))), scaling
+    steps = batching.epochs * batching.steps_an_epoch
+    numbers = rates, decays, [steps], [defaults.default_warm_up(batching.epochs, steps)]
+    return DefaultRecipe(*(np.array(each, given.dtype) for each in numbers)), scaling
 
 
 def _first_params(net: MLP, settings: Settings, scaling: Scaling | None, solver: Descent) -> Params:

@@ -14,7 +14,7 @@ from jaxnn.layers import Layer
 from jaxnn.network import MLP
 from jaxnn.parameters import Params, decay_mask
 
-WARM_UP = 0.25  # the share of the steps over which the rate rises
+WARM_UP = 0.25  # the usual share of the steps over which the rate rises
 
 
 def default_batch_size(rows: int) -> int:
@@ -33,6 +33,11 @@ def default_learning_rate(net: MLP, steps: int) -> float:
     if hidden and all(layer.activation.name in ("sigmoid", "tanh") for layer in hidden):
         rate *= 2  # these units are flatter, and no step can switch them off for good
     return rate * min(3, (3000 / steps) ** 0.25)  # a short run has to hurry
+
+
+def default_warm_up(epochs: int, steps: int) -> float:
+    """A run of a few epochs is far from done when it ends, so it gets up to speed sooner."""
+    return min(WARM_UP, max(epochs / 40, 30 / steps))
 
 
 def default_weight_decay(net: MLP, rows: int) -> float:
@@ -58,6 +63,7 @@ class DefaultRecipe(NamedTuple):
     learning_rate: Any
     weight_decay: Any
     steps: Any
+    warm_up: Any
 
     def optimizer(self, net: MLP, scaling: Scaling) -> optax.GradientTransformation:
         # Adam's epsilon and its squares assume gradients of a modest size, whatever y's units.
@@ -77,9 +83,10 @@ class DefaultRecipe(NamedTuple):
         return params
 
     def _rate(self, step: Array) -> Array:
-        # Both take the share of the run that is over. The first step and the last still move.
-        rise = optax.linear_schedule(0, 1, WARM_UP)((step + 1) / self.steps)
-        fall = optax.linear_schedule(1, 0, 1 - WARM_UP, WARM_UP)(step / self.steps)
+        # optax's schedules need fixed lengths, so each gets the share of its phase that is over.
+        rising = self.warm_up * self.steps
+        rise = optax.linear_schedule(0, 1, 1)((step + 1) / rising)
+        fall = optax.linear_schedule(1, 0, 1)((step - rising) / (self.steps - rising))
         return self.learning_rate * jnp.minimum(rise, fall)
 
 
