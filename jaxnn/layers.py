@@ -7,9 +7,10 @@ need. `backward` turns the loss's derivative by that output into its derivative 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.typing import DTypeLike
 from jaxtyping import Float
 
@@ -184,9 +185,20 @@ def matmul(a: Array, b: Array, precision: str) -> Array:
     """`a @ b`, at a layer's precision."""
     if precision == "bfloat16" and a.dtype == jnp.float32:  # float64 is never rounded
         return jnp.matmul(
-            a.astype(jnp.bfloat16),
-            b.astype(jnp.bfloat16),
+            _in_bfloat16(a),
+            _in_bfloat16(b),
             precision="default",
             preferred_element_type=jnp.float32,
         )
     return jnp.matmul(a, b, precision="highest" if precision == "highest" else None)
+
+
+def _in_bfloat16(matrix: Array) -> Array:
+    def row_by_row(matrix: Array) -> Array:
+        return lax.optimization_barrier(matrix.ravel()).reshape(matrix.shape)
+
+    matrix = matrix.astype(jnp.bfloat16)
+    if not jax.typeof(matrix).sharding.mesh.empty:  # laying it out afresh would move it about
+        return matrix
+    # On a CPU, XLA's bfloat16 kernel takes no transposed view, and the other is half as fast.
+    return lax.platform_dependent(matrix, cpu=row_by_row, default=lambda matrix: matrix)

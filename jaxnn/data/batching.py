@@ -72,9 +72,10 @@ class Batching:
 
     def resident(self, first_epoch: int) -> Iterator[tuple[range, Chunk]]:
         """For data on the device: some epochs and their one chunk, again and again to the end."""
+        shuffled = chunks.prefetch(self._shuffled(first_epoch))  # it starts while the rows are sent
         data = self.data.on_device()
         weights = self.data.weights_of(slice(None), data)
-        for epochs, chunk in chunks.prefetch(self._shuffled(first_epoch)):
+        for epochs, chunk in shuffled:
             chunk = chunk._replace(data=data, member_weights=weights)
             yield epochs, chunks.put_order(self.data.devices, chunk)
 
@@ -160,5 +161,5 @@ class Batching:
 
 def _orders(rows: int, epochs: int, rng: np.random.Generator | None) -> np.ndarray:
     """The row numbers, once for each epoch."""
-    orders = np.tile(np.arange(rows), (epochs, 1)) if epochs > 1 else np.arange(rows)[None]
+    orders = np.tile(np.arange(rows, dtype=np.int32), (epochs, 1))
     return orders if rng is None else rng.permuted(orders, axis=1, out=orders)

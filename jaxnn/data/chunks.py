@@ -123,7 +123,7 @@ def stream(devices: Devices, chunks: Generator[Chunk, None, None]) -> Generator[
 
 
 def prefetch(chunks: Iterator[T]) -> Generator[T, None, None]:
-    """Read the next chunk on another thread while the caller works on this one."""
+    """Read the first chunk now, and each next while the caller works on this one, on a thread."""
     ready: queue.SimpleQueue[T | BaseException | None] = queue.SimpleQueue()
     wanted: queue.SimpleQueue[bool] = queue.SimpleQueue()
 
@@ -137,13 +137,16 @@ def prefetch(chunks: Iterator[T]) -> Generator[T, None, None]:
         except BaseException as error:
             ready.put(error)
 
+    def take() -> Generator[T, None, None]:
+        try:
+            while (chunk := ready.get()) is not None:
+                if isinstance(chunk, BaseException):
+                    raise chunk
+                wanted.put(True)
+                yield chunk
+        finally:
+            wanted.put(False)
+
     # A daemon, unlike an executor's thread: a stuck loader must not hold up Ctrl-C.
     threading.Thread(target=read, name="jaxnn-prefetch", daemon=True).start()
-    try:
-        while (chunk := ready.get()) is not None:
-            if isinstance(chunk, BaseException):
-                raise chunk
-            wanted.put(True)
-            yield chunk
-    finally:
-        wanted.put(False)
+    return take()

@@ -89,16 +89,3 @@ def open_dataset(source: Source, devices: Devices, measured: str = "") -> Datase
         raise ValueError("Some processes gave a loader and others arrays. Give all the same kind.")
     source.streamed = any(are_streamed)  # all must cut an epoch into the same chunks
     return Dataset(source, merged(statistics), devices)
-
-
-def stand_in(source: Arrays, devices: Devices, measured: str) -> Dataset:
-    """A data set of the same shapes, to compile for while the real one is still being read."""
-    first = next(source.checked_batches())
-    found = replace(merged([measure([first], measured)]), rows_by_process=(len(source),))
-    data = Dataset(source, found, devices)
-    # Memory that is never written costs nothing.
-    blank = jax.tree.map(
-        lambda a: empty((capacity(len(source)), *a.shape[1:]), a.dtype),
-        data.pack([first], len(first.x)),
-    )
-    return replace(data, source=replace(source, on_device=jax.device_put(blank)))

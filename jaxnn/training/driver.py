@@ -79,22 +79,15 @@ class Run:
         return members.select(state.best_epoch > 0, state.best_params or latest, latest)
 
     def results(self, state: TrainState) -> list[FitResult]:
-        names, curves = (
-            ("loss", *(self.validation.names if self.validation else ())),
-            state.curves(),
-        )
-        opt_state = self.data.devices.collect(state.opt_state)
-        return [
-            FitResult(
-                params,
-                {name: curves[name][i, :epochs].tolist() if epochs else [] for name in names},
-                int(state.best_epoch[i] or epochs),
-                members.take(opt_state, i),
-            )
-            for i, (params, epochs) in enumerate(
-                zip(self.for_raw_inputs(state, self.best(state)), state.epochs, strict=True)
-            )
-        ]
+        names = "loss", *(self.validation.names if self.validation else ())
+        curves, opt_state = state.curves(), self.data.devices.collect(state.opt_state)
+        results = []
+        for i, params in enumerate(self.for_raw_inputs(state, self.best(state))):
+            ran = state.epochs[i]
+            history: Any = {name: curves[name][i, :ran].tolist() if ran else [] for name in names}
+            epoch = int(state.best_epoch[i] or ran)
+            results.append(FitResult(params, history, epoch, members.take(opt_state, i)))
+        return results
 
 
 def train(

@@ -106,20 +106,7 @@ def fit(
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be a function of one EpochReport, not {callback!r}.")
         show = None if progress is None else flag("progress", progress)
-        settings = checked_settings(
-            net,
-            [(key, learning_rate, weight_decay)],
-            epochs=epochs,
-            batch_size=batch_size,
-            optimizer=optimizer,
-            params=params,
-            frozen=frozen,
-            dtype=dtype,
-            shuffle=shuffle,
-            patience=patience,
-            validation=validation,
-            solver=solver,
-        )
+        settings = checked_settings(net, [(key, learning_rate, weight_decay)], locals())
         optional = {"validation": validation, "checkpoint": checkpoint}
         check_agreement(devices.processes, net, settings, optional)
         run, state, settings = plan(net, settings, devices, (x, y, sample_weight), validation)
@@ -169,18 +156,6 @@ def fit_many(
     """
     show = None if progress is None else flag("progress", progress)
     varied = {"key": key, "learning_rate": learning_rate, "weight_decay": weight_decay}
-    settings = checked_settings(
-        net,
-        one_or_several(varied, most=MAX_MODELS),
-        epochs=epochs,
-        batch_size=batch_size,
-        optimizer=optimizer,
-        params=params,
-        frozen=frozen,
-        dtype=dtype,
-        shuffle=shuffle,
-        patience=patience,
-        validation=validation,
-    )
+    settings = checked_settings(net, one_or_several(varied, most=MAX_MODELS), locals())
     run, state, _ = plan(net, settings, Devices(None), (x, y, sample_weight), validation)
     return train(run, state, run.results, show=show)

@@ -1,26 +1,22 @@
 """From the settings of a `fit` to its run and first state, with the defaults filled in."""
 
-import itertools
-from collections.abc import Hashable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from jaxnn.data.batching import Batching
-from jaxnn.data.dataset import Dataset, open_dataset, stand_in
+from jaxnn.data.dataset import Dataset, open_dataset
 from jaxnn.data.outliers import extent
 from jaxnn.data.scaling import Scaling, measure_scaling
-from jaxnn.data.sources import Arrays, Loader, Source, open_source
+from jaxnn.data.sources import Loader, open_source
 from jaxnn.network import MLP, TrainingMLP
 from jaxnn.parameters import MANY_WEIGHTS, Params, draw_params, is_measured
 from jaxnn.runtime import members
-from jaxnn.runtime.compiling import PROGRAMS_KEPT, with_settings
-from jaxnn.runtime.devices import Devices, Hardware
+from jaxnn.runtime.devices import Devices
 from jaxnn.training import recipe as defaults
 from jaxnn.training.driver import Run
+from jaxnn.training.head_start import head_start
 from jaxnn.training.minibatch import Descent
 from jaxnn.training.recipe import DefaultRecipe, GivenOptimizer, Recipe
 from jaxnn.training.second_order import solver as second_order
@@ -29,8 +25,6 @@ from jaxnn.training.settings import Settings
 from jaxnn.training.state import TrainState
 from jaxnn.training.stopping import EarlyStopping
 from jaxnn.training.validation import open_validation
-
-_LONG_TO_READ = 2**23  # numbers
 
 
 def plan(
@@ -41,13 +35,17 @@ def plan(
         return second_order.plan(net, settings, devices, rows, validation)
     source = open_source(net, settings.dtype, devices, rows)
     measured = "xy" if settings.optimizer is None else "x" if _rounds(net, devices) else ""
-    with ThreadPoolExecutor(1, "jaxnn-compile") as pool:
-        if _is_worth_compiling_ahead(source, settings, devices):
-            pool.submit(with_settings(_compile), source, settings, devices, measured)
+
+    def compile_for(stand_in: Dataset) -> None:
+        solver, state, _ = _descent(net, settings, stand_in)
+        solver.compile(state)
+
+    kind = net, settings.batch_size, id(settings.optimizer)
+    with head_start(compile_for, source, devices, kind) as is_compiling:
         data = open_dataset(source, devices, measured)
         held_out = None if validation is None else open_validation(data, validation)
         solver, state, filled = _descent(net, settings, data)
-        if not source.streamed:
+        if is_compiling:
             data.on_device()
     epochs, stopping = solver.batching.epochs, EarlyStopping(settings.patience)
     run = Run(net, data, solver, epochs, held_out, stopping, settings.frozen_layers)
@@ -59,39 +57,13 @@ def _descent(net: MLP, settings: Settings, data: Dataset) -> tuple[Descent, Trai
     batching = _batching(settings, data)
     filled = _with_defaults(net, settings, batching)
     recipe, scaling = _recipe(net, settings, filled, batching)
-    is_centred = _rounds(net, data.devices) and ((scaling and net.bias) or _is_centred(data))
+    is_centred = _rounds(net, data.devices) and (bool(scaling and net.bias) or _is_centred(data))
     # Frozen statistics that were never measured are of no use, so there each batch's own serve.
     fixed = tuple(i for i, layer in settings.frozen_layers.items() if is_measured(layer))
-    solver = Descent(
-        TrainingMLP.like(
-            net, centred=bool(is_centred), frozen=settings.frozen, fixed_statistics=fixed
-        ),
-        batching,
-    )
-    return (
-        solver,
-        solver.init(_first_params(net, settings, scaling, solver), recipe, scaling),
-        filled,
-    )
-
-
-def _is_worth_compiling_ahead(source: Source, settings: Settings, devices: Devices) -> bool:
-    """Whether the host will be long over the rows, and this is the first such call."""
-    if not isinstance(source, Arrays) or devices.hardware != Hardware("cpu"):
-        return False
-    kind = source.net, source.batch.x.shape, settings.batch_size, id(settings.optimizer)
-    return source.resident_numbers >= _LONG_TO_READ and next(_calls_of(kind)) == 0
-
-
-@lru_cache(PROGRAMS_KEPT)
-def _calls_of(kind: Hashable) -> Iterator[int]:
-    return itertools.count()
-
-
-def _compile(source: Any, settings: Settings, devices: Devices, measured: str) -> None:
-    """Nobody reads its errors: the real data will raise them, if they are real."""
-    solver, state, _ = _descent(source.net, settings, stand_in(source, devices, measured))
-    solver.compile(state)
+    form = TrainingMLP.like(net, centred=is_centred, frozen=settings.frozen, fixed_statistics=fixed)
+    solver = Descent(form, batching)
+    params = _first_params(net, settings, scaling, solver)
+    return solver, solver.init(params, recipe, scaling), filled
 
 
 def _rounds(net: MLP, devices: Devices) -> bool:

@@ -1,6 +1,6 @@
 """The settings of a `fit`, checked. `None` asks for the default."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,24 +46,14 @@ class Settings:
 
 
 def checked_settings(
-    net: MLP,
-    members: Sequence[tuple[Any, ...]],
-    *,
-    epochs: Any,
-    batch_size: Any,
-    optimizer: Any,
-    params: Any,
-    frozen: Any,
-    dtype: Any,
-    shuffle: Any,
-    patience: Any,
-    validation: Any,
-    solver: Any = "adam",
+    net: MLP, members: Sequence[tuple[Any, ...]], given: Mapping[str, Any]
 ) -> Settings:
-    """`members` has a key, a learning rate and a weight decay for each."""
+    """`members` has a key, a rate and a decay for each. `given` has the rest by name."""
     check_network(net)
     keys, rates, decays = zip(*members, strict=True)
-    if patience and validation is None:
+    optimizer, params, dtype = given["optimizer"], given["params"], given["dtype"]
+    is_validated = given["validation"] is not None
+    if given["patience"] and not is_validated:
         raise ValueError("patience watches the validation loss, so it needs validation=(x, y).")
     if optimizer is not None:
         check_optimizer(optimizer)
@@ -80,15 +70,15 @@ def checked_settings(
         tuple(tuple(key_numbers(checked_key(key)).tolist()) for key in keys),
         tuple(_if_given(number, "learning_rate", rate) for rate in rates),
         tuple(_if_given(number, "weight_decay", decay, zero=True) for decay in decays),
-        _if_given(positive_integer, "epochs", epochs),
-        _if_given(positive_integer, "batch_size", batch_size),
+        _if_given(positive_integer, "epochs", given["epochs"]),
+        _if_given(positive_integer, "batch_size", given["batch_size"]),
         optimizer,
         params,
-        _frozen_layers(net, params, frozen, is_validated=validation is not None),
+        _frozen_layers(net, params, given["frozen"], is_validated),
         float_dtype(np.float32 if dtype is None else dtype),
-        flag("shuffle", shuffle),
-        _if_given(positive_integer, "patience", patience),
-        by_name("solver", solver, {"adam": "adam", "lm": "lm"}),
+        flag("shuffle", given["shuffle"]),
+        _if_given(positive_integer, "patience", given["patience"]),
+        by_name("solver", given.get("solver", "adam"), {"adam": "adam", "lm": "lm"}),
     )
 
 

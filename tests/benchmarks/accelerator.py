@@ -26,6 +26,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch needs
 
 TEST_SECONDS = 170
 LAST_START = 400  # seconds; after this, nothing slow begins
+ADAM = optax.adam(1e-3)
 BEGAN = time.monotonic()
 
 
@@ -47,13 +48,13 @@ def run_gradient_tests():
 def workloads(on_cpu):
     large = Workload((1024, 4096, 4096, 4096, 1024), 8192, 32_768, 32, "bfloat16")
     if on_cpu:
-        large = Workload((256, 1024, 1024, 1024, 256), 512, 2048, 2, "bfloat16")
+        large = Workload((256, 1024, 1024, 1024, 256), 512, 2048, 8, "bfloat16")
     chosen = {"large": large}
     for name in ("small", "tabular", "mnist", "wide", "tiny"):  # the ones that matter most first
         work = WORKLOADS[name]
         work = work._replace(rows=min(work.rows, 500 * work.batch_size))
         steps = min(work.steps // 4, 2000) if on_cpu else 2000
-        chosen[name] = work._replace(epochs=max(1, steps * work.batch_size // work.rows))
+        chosen[name] = work._replace(epochs=max(2, steps * work.batch_size // work.rows))
     return chosen
 
 
@@ -81,16 +82,27 @@ def warmed_up(builders, work, x, y):
     return calls
 
 
-def measure(work, peers, on_cpu, repeats):
-    x, y = work.data()
+def fit(work, x, y):
     net = jaxnn.MLP(work.sizes, loss="cross_entropy", precision=work.precision)
     settings = {"epochs": work.epochs, "batch_size": work.batch_size, "progress": False}
-    calls = warmed_up({"scan loop": scan_loop} | peers, work, x, y)
-    calls["jaxnn"] = partial(jaxnn.fit, net, x, y, optimizer=optax.adam(1e-3), **settings)
+    return lambda: jax.block_until_ready(jaxnn.fit(net, x, y, optimizer=ADAM, **settings).params)
+
+
+def measure(work, peers, on_cpu, repeats):
+    x, y = work.data()
+    builders = {"scan loop": scan_loop, "jaxnn": fit} | peers
+    calls = warmed_up(builders, work, x, y)
+    # Calls of two lengths tell the cost of a step from what a call costs whatever its length.
+    short = work._replace(epochs=max(1, work.epochs // 4))
+    calls["short"] = fit(short, x, y)
     size, turns = (1024, 8) if on_cpu else (8192, 50)
     calls["products"], operations = matmul_loop(size, work.precision, turns)
     _, times = interleave(calls, repeats)
     rates = [operations / seconds for seconds in times.pop("products")]
+    pairs = zip(times["jaxnn"], times.pop("short"), strict=True)
+    step = statistics.median(a - b for a, b in pairs) / (work.steps - short.steps)
+    fixed = statistics.median(times["jaxnn"]) - step * work.steps
+    print(f"  jaxnn: {fixed * 1e3:.1f} ms a call, and {step * 1e6:.4g} microseconds a step beside")
     for name, seconds in times.items():
         print(
             f"  {name}: {statistics.median(seconds) / work.steps * 1e6:.4g} microseconds a step, "
