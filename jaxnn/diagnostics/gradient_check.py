@@ -12,7 +12,9 @@ from jax.flatten_util import ravel_pytree
 from jaxnn.checks.batches import Batch, as_batch
 from jaxnn.delta_rule import forward_and_back
 from jaxnn.diagnostics.differences import for_each_direction
+from jaxnn.diagnostics.marking import Mark, mark
 from jaxnn.diagnostics.precision import cast, check_concrete, highest_precision
+from jaxnn.diagnostics.tracing import trace
 from jaxnn.forward_pass import (
     loss_arguments,
     run_layers,
@@ -50,23 +52,33 @@ class GradientReport:
     """The outcome of `check_gradients`. It prints as a table.
 
     Attributes:
-        ok: Whether every error is below 1e-5.
+        ok: Whether every error is below 1e-5, and any `grads` are right.
         layer: If not, the index in `params.layers` at which the fault enters the backward pass.
-        verdict: The same in words, naming the function to mend.
+        verdict: The same in words, naming the function to mend or the likely slip.
         comparisons: For each array of parameters: its `name`, `size`, `autodiff_error` and
             `nudging_error`, and how many entries were `nudged`.
+        marks: For each array in `grads`: its `name`, its `error`, whether it is `ok`, and if not,
+            the likely `slip`.
     """
 
     ok: bool
     layer: int | None
     verdict: str
     comparisons: tuple[Comparison, ...]
+    marks: tuple[Mark, ...] = ()
 
     def __bool__(self) -> bool:
         return self.ok
 
     def __repr__(self) -> str:
         width = max(len(row.name) for row in self.comparisons)
+        if self.marks:
+            lines = [f"{'gradient':{width}}    error"]
+            lines += [
+                f"{row.name:{width}}  {row.error:7.1e}  {'ok' if row.ok else 'WRONG'}"
+                for row in self.marks
+            ]
+            return "\n".join([*lines, self.verdict])
         lines = [f"{'parameter':{width}}  vs jax.grad  vs nudging  {'nudged':>14}"]
         lines += [
             f"{row.name:{width}}  {row.autodiff_error:11.1e}  {row.nudging_error:10.1e}  "
@@ -82,6 +94,7 @@ def check_gradients(
     x: Any,
     y: Any,
     *,
+    grads: Any = None,
     sample_weight: Any = None,
     key: Array | int | None = None,
 ) -> GradientReport:
@@ -91,7 +104,16 @@ def check_gradients(
     nudged. A nudge that crosses a kink says nothing about the slope, and is left out. If a unit
     sits exactly on a kink, where there is no one right slope, the check moves slightly off it.
 
-    The arguments are those of `loss`.
+    Args:
+        net: The network.
+        params: Its parameters.
+        x: As in `loss`.
+        y: As in `loss`.
+        grads: Gradients of your own, to be marked. Give them like `params`, or as a list with each
+            layer's `grad_w`, its `(grad_w, grad_b)`, or `None` to leave it out. Numbers may be
+            rounded to three significant digits.
+        sample_weight: As in `loss`.
+        key: As in `forward`.
 
     Examples:
         >>> import jax.numpy as jnp, jaxnn
@@ -100,6 +122,10 @@ def check_gradients(
         >>> report = jaxnn.check_gradients(net, jaxnn.init(net, 0), [[1.0, 2.0]], [0.5])
         >>> report.ok, report.layer
         (False, 1)
+        >>> net = jaxnn.MLP((2, 1), loss="half_sse", bias=False)
+        >>> params = jaxnn.from_weights(net, [[[1], [1]]])
+        >>> print(jaxnn.check_gradients(net, params, [[1, 2]], [0], grads=[[-3, -6]]).marks[0].slip)
+        the sign is wrong: a gradient points uphill, and the update subtracts it
     """
     params = as_params(net, params)
     batch, key = as_batch(net, x, y, sample_weight), training_key(net, key)
@@ -111,11 +137,17 @@ def check_gradients(
         found = jax.device_get(_differentiate(net, params, batch, key))
         if not np.isfinite(found.value):
             raise ValueError(f"The loss is {found.value}. Look for NaN in x, y and params.")
+        marks: tuple[Mark, ...] = ()
+        if grads is not None:  # at the parameters as given, even on a kink
+            layers = jax.device_get(trace(net, params, x, y, sample_weight=sample_weight, key=key))
+            marks = mark(net, params, np.asarray(batch.x, np.float64), layers, grads)
         if found.on_kink and all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(found.rule)):
             params = jax.tree.map(lambda a: a + 1e-3 * _scale(a) * rng.random(a.shape), params)
             found = jax.device_get(_differentiate(net, params, batch, key))
         comparisons = _compare(net, params, batch, key, found, rng)
     wrong = [int(row.name.split(".")[1]) for row in comparisons if not row.ok]
+    if not wrong and marks:
+        return _marked(comparisons, marks)
     if not wrong:
         return GradientReport(True, None, "The gradients are right.", comparisons)
     layer = max(wrong)  # the backward pass carries a fault to every layer before it
@@ -124,6 +156,20 @@ def check_gradients(
         suspect = f"loss {net.objective.name!r}"
     verdict = f"The fault enters at params.layers[{layer}]: check the derivative of the {suspect}."
     return GradientReport(False, layer, verdict, comparisons)
+
+
+def _marked(comparisons: tuple[Comparison, ...], marks: tuple[Mark, ...]) -> GradientReport:
+    wrong = [(int(row.name.split(".")[1]), row) for row in marks if not row.ok]
+    if not wrong:
+        given = {row.name for row in marks}
+        missing = ", ".join(row.name for row in comparisons if row.name not in given)
+        verdict = "Your gradients are right." + (f" Not given: {missing}." if missing else "")
+        return GradientReport(True, None, verdict, comparisons, marks)
+    layer, row = max(wrong, key=lambda found: found[0])  # the backward pass meets it first
+    verdict = (
+        f"Going backwards, the first slip is in params.layers[{layer}].\nIn {row.name}, {row.slip}."
+    )
+    return GradientReport(False, layer, verdict, comparisons, marks)
 
 
 class _Found(NamedTuple):
