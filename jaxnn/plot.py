@@ -28,7 +28,7 @@ except ModuleNotFoundError as error:
     ) from error
 
 MAX_UNITS = 64  # a drawn layer; more would be a solid block
-_LABELLED_WEIGHTS = 12  # a layer with more has no room for their numbers
+_LABELLED_WEIGHTS, _LABELLED_UNITS = 12, 6  # a layer with more has no room for their numbers
 _GRID = 200
 
 
@@ -39,7 +39,7 @@ def loss_curves(
 
     Args:
         result: What `fit` returned, or any mapping from a label to one loss an epoch.
-        ax: Where to draw.
+        ax: Where to draw. By default, a new figure.
     """
     if isinstance(result, FitResult):
         labels = {"loss": "training", "val_loss": "validation"}
@@ -67,7 +67,7 @@ def network(net: MLP, params: Params, x: Any = None, *, ax: Axes | None = None) 
         net: The network, with up to 64 units a layer.
         params: Its parameters. A small layer's weights and biases are written in.
         x: One row, shaped (inputs,) or (1, inputs). Each unit then shows its output for it.
-        ax: Where to draw.
+        ax: Where to draw. By default, a new figure.
     """
     check_params(net, params)
     if (widest := max(net.sizes)) > MAX_UNITS:
@@ -77,11 +77,8 @@ def network(net: MLP, params: Params, x: Any = None, *, ax: Axes | None = None) 
         row = as_inputs(net, x).reshape(-1, net.sizes[0])
         if len(row) != 1:
             raise ValueError(f"x must be one row, not {len(row)}.")
-        outputs = [
-            row[0],
-            *(np.asarray(seen.a)[0] for seen in trace(net, params, row)),
-        ]
-    ax, roomy = _axes(ax), widest <= 6
+        outputs = [row[0], *(layer.a[0] for layer in jax.device_get(trace(net, params, row)))]
+    ax, roomy = _axes(ax), widest <= _LABELLED_UNITS
     heights = [(size - 1) / 2 - np.arange(size) for size in net.sizes]
     for column, layer in enumerate(jax.device_get(params).layers):
         _draw_weights(ax, column, heights, layer.w)
@@ -93,15 +90,15 @@ def network(net: MLP, params: Params, x: Any = None, *, ax: Axes | None = None) 
                     (0, -29),
                     textcoords="offset points",
                     ha="center",
-                    size=8,
+                    size=9,
                 )
     for column, units in enumerate(heights):
         size = 1300 if roomy else (150 / widest) ** 2
         colours = {"facecolor": _background(), "edgecolor": plt.rcParams["text.color"]}
-        ax.scatter(np.full(len(units), column), units, size, zorder=3, **colours)
+        ax.scatter(np.full(len(units), column), units, size, zorder=3, clip_on=False, **colours)
         if outputs and roomy:
             for height, value in zip(units, outputs[column], strict=True):
-                ax.text(column, height, f"{value:.3g}", ha="center", va="center", size=9, zorder=4)
+                ax.text(column, height, f"{value:.3g}", ha="center", va="center", size=10, zorder=4)
     names = ["input", *(plan.activation.name for plan in net.plan)]
     ax.set_xticks(range(len(names)), names, parse_math=False)
     ax.set(xlim=(-0.3, len(names) - 0.7), ylim=(-widest / 2 - 0.1, widest / 2), yticks=[])
@@ -117,7 +114,7 @@ def _draw_weights(ax: Axes, column: int, heights: list[np.ndarray], w: np.ndarra
     ]
     widths = 0.3 + 2.5 * abs(w.ravel()) / (abs(w).max() or 1)
     colours = np.where(w.ravel() >= 0, "C0", "C1").tolist()
-    few = w.size <= _LABELLED_WEIGHTS
+    few = w.size <= _LABELLED_WEIGHTS and max(map(len, heights)) <= _LABELLED_UNITS
     ax.add_collection(
         LineCollection(ends, colors=colours, linewidths=widths if few else widths / 3)
     )
@@ -130,7 +127,7 @@ def _draw_weights(ax: Axes, column: int, heights: list[np.ndarray], w: np.ndarra
             f"{weight:.3g}",
             ha="center",
             va="center",
-            size=8,
+            size=9,
             bbox=box,
         )
 
@@ -157,7 +154,7 @@ def decision_boundary(net: MLP, params: Params, x: Any, y: Any, *, ax: Axes | No
         params: Its parameters.
         x: Shaped (rows, 2).
         y: Class labels shaped (rows,), or one column a class.
-        ax: Where to draw.
+        ax: Where to draw. By default, a new figure.
     """
     if net.sizes[0] != 2:
         raise ValueError(f"A decision boundary needs a network with 2 inputs, not {net.sizes[0]}.")
