@@ -24,12 +24,18 @@ ActivationLike = str | Activation | Callable[..., Any]
 class MLP:
     """A feed-forward network. It is frozen and hashable, and passes through `jax.jit` as it is.
 
-    Attributes:
+    Args:
         sizes: The number of units in each layer, from the input to the output.
-        activation: The hidden layers' activation: one for all, or one for each. Give a name, an
-            `Activation`, or a function such as `jax.nn.relu`.
-        output: The last layer's activation. `None` means the loss's natural one.
-        loss: The loss that training minimises: a name, a `Loss`, or a function as in `Loss`.
+        activation: The hidden layers' activation: one for all, or one for each. Give a name
+            (`"linear"`, `"sigmoid"`, `"tanh"`, `"relu"`, `"leaky_relu"`, `"elu"`, `"selu"`,
+            `"gelu"`, `"gelu_exact"`, `"silu"`, `"softplus"` or `"mish"`), an `Activation`, or a
+            function such as `jax.nn.relu`.
+        output: The last layer's activation: any of those, `"softmax"` or `"exp"`. `None` means
+            softmax for `"cross_entropy"`, sigmoid for `"binary_cross_entropy"`, exp for
+            `"poisson"`, and linear for the other built-in losses.
+        loss: The loss that training minimises: a name (`"mse"`, `"half_sse"`, `"mae"`, `"huber"`,
+            `"quantile"`, `"poisson"`, `"binary_cross_entropy"` or `"cross_entropy"`), a `Loss`,
+            or a function as in `Loss`.
         bias: Whether layers have biases, and normalisations a shift.
         dropout: The share of hidden units dropped in training: one for all layers, or one each.
         norm: `"layer"` or `"batch"` normalises each hidden layer before its activation.

@@ -44,7 +44,8 @@ def init(
         net: The network.
         key: A JAX random key, or an integer seed.
         initializer: `"glorot"`, `"he"`, `"lecun"`, `"uniform"` or one of `jax.nn.initializers`.
-            By default each layer takes the one that suits its activation.
+            By default He's before `relu` and its smooth relatives, LeCun's before `selu`, and
+            Glorot's before the rest.
         dtype: float32, or float64 in JAX's x64 mode. All computation follows it.
 
     Examples:

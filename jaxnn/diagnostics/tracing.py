@@ -87,7 +87,8 @@ def gradient_norms(
     """For each row, the length of the gradient of that row's own loss, over all parameters.
 
     A row's `grad_w` is the outer product of its `a_prev` and its `delta`, so its length is the
-    product of theirs, and no row's gradient is ever formed. The arguments are those of `loss`.
+    product of theirs, and no row's gradient is ever formed. The arguments are those of `loss`,
+    except `sample_weight`: a row's own loss has no weight.
 
     Returns:
         Shaped (rows,), or as the leading axes of `x`.

@@ -18,7 +18,7 @@ from jaxnn.sklearn.calibration import calibrated
 class MLPClassifier(ClassifierMixin, BaseMLP):
     """An ensemble of networks for binary, multi-class and multi-label tables.
 
-    Every `"auto"` follows a rule on the size of the data; the guide to tables lists them.
+    Every `"auto"` follows a rule on the size of the data.
 
     Args:
         hidden_layer_sizes: The number of units in each hidden layer.

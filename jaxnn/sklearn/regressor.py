@@ -22,7 +22,8 @@ _LOSSES = {"squared_error": "mse", "absolute_error": "mae"} | {
 class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
     """An ensemble of networks for one target or several.
 
-    The other arguments and attributes are those of `MLPClassifier`.
+    The other arguments and attributes are those of [`MLPClassifier`][jaxnn.sklearn.MLPClassifier],
+    except `class_weight` and `classes_`.
 
     Args:
         loss: `"squared_error"`, `"absolute_error"`, `"huber"`, `"quantile"` or `"poisson"`.

@@ -66,9 +66,8 @@ def fit(
         solver: `"adam"` is the default recipe, or the `optimizer` that you give. `"lm"` is
             Levenberg-Marquardt, for precise fits of small networks. Its epoch is one iteration,
             it stops when it has converged or after 200, and it sets `weight_decay` from the data.
-        epochs: How many times to use every row. By default, more for fewer rows.
-        batch_size: Rows a step, from 1 to `len(x)` for full-batch descent. By default, more for
-            more rows.
+        epochs: How many times to use every row.
+        batch_size: Rows a step, from 1 to `len(x)` for full-batch descent.
         learning_rate: The default recipe's peak rate.
         weight_decay: The default recipe's decay. It spares biases and gains.
         optimizer: An optax optimiser to use exactly as given, on the data as it is.
@@ -144,7 +143,8 @@ def fit_many(
     """Train several models at once. Each comes out as it would from its own call of `fit`.
 
     `key`, `learning_rate` and `weight_decay` each take one value for all the models, or one for
-    each. The other arguments are those of `fit`. An exception's `result` is a list too.
+    each. The other arguments are those of `fit`, except `callback`, `checkpoint` and `mesh`, which
+    it does not take. An exception's `result` is a list too.
 
     Examples:
         >>> import jaxnn
