@@ -1,0 +1,134 @@
+// The worksheet: a form for a problem, its steps, and the address that holds both.
+
+import { LOSSES } from "./delta-rule.js";
+import { reader } from "./numbers.js";
+import { button, field, html, menu, readAddress, showProblems, writeAddress } from "./page.js";
+import { count, HIDDEN, OUTPUT, PRESETS, readProblem, readSizes, toPython } from "./problem.js";
+import { Stepper } from "./stepper.js";
+
+const line = (name) => html("input", { name, autocapitalize: "off" });
+const lines = (name) => html("textarea", { name, autocapitalize: "off", wrap: "off" });
+
+const layers = html("div", { class: "layers" });
+const form = html(
+  "form",
+  { oninput: edit, onchange: (event) => event.target.options && edit(), onsubmit: (event) => event.preventDefault() },
+  html(
+    "div",
+    { class: "fields" },
+    field("Sizes", line("sizes"), "inputs, hidden layers, outputs"),
+    field("Loss", menu("loss", Object.keys(LOSSES))),
+    field("Inputs", lines("x"), "a line for each row"),
+    field("Targets", lines("y"), "a line for each row"),
+  ),
+  layers,
+  html(
+    "div",
+    { class: "fields" },
+    field("Learning rate", line("rate")),
+    field("Updates", line("updates"), "the first is written out"),
+    field("Digits shown", line("digits")),
+  ),
+);
+const presets = Object.entries(PRESETS).map(([name, fields]) => button(name, () => open(fields)));
+const stepper = new Stepper(save);
+const notice = html("p", { class: "problem", role: "status" });
+const copied = html("output", { class: "right" });
+const python = html("pre", { hidden: "" });
+const tools = html(
+  "div",
+  {},
+  html(
+    "div",
+    { class: "controls" },
+    button("Copy a link to this problem", () => copy(save())),
+    button("Show it in Python", () => copy(python.textContent, true)),
+    copied,
+  ),
+  python,
+);
+
+const controls = () => [...form.querySelectorAll("[name]")];
+const typed = () => Object.fromEntries(controls().map(({ name, value }) => [name, value]));
+const putAside = {}; // what was typed in layers that are gone, in case they come back
+
+// One group of fields a layer. While the sizes cannot be read, the groups stay as they are.
+function layOut(fields) {
+  const sizes = reader(fields).take("sizes", readSizes);
+  if (!sizes || layers.dataset.sizes === String(sizes)) return;
+  layers.dataset.sizes = sizes;
+  Object.assign(putAside, fields);
+  const groups = sizes.slice(1).map((width, before) => {
+    const [l, isLast] = [before + 1, before === sizes.length - 2];
+    const shape = `${count(sizes[before], "line")} (from) of ${count(width, "number")} (to)`;
+    return html(
+      "fieldset",
+      {},
+      html("legend", {}, `Layer ${l}${isLast ? ", the output" : ""}`),
+      field("Activation", menu(`f${l}`, isLast ? OUTPUT : HIDDEN)),
+      field("Weights", lines(`w${l}`), shape),
+      field("Biases", line(`b${l}`), `${count(width, "number")}, or empty for none`),
+    );
+  });
+  layers.replaceChildren(...groups);
+  for (const control of layers.querySelectorAll("[name]")) control.value = putAside[control.name] ?? control.value;
+}
+
+function update(place) {
+  layOut(typed());
+  const fields = typed();
+  const { problem, problems } = readProblem(fields);
+  showProblems(form, problems);
+  for (const area of form.querySelectorAll("textarea")) area.rows = Math.min(10, Math.max(2, area.value.split("\n").length));
+  presets.forEach((preset) => {
+    const isOpen = Object.entries(PRESETS[preset.textContent]).every(([name, text]) => fields[name] === text);
+    preset.setAttribute("aria-pressed", isOpen);
+  });
+  stepper.element.hidden = tools.hidden = !problem;
+  notice.textContent = problem ? "" : "Mend the marked fields above, and the steps will appear here.";
+  copied.textContent = "";
+  if (!problem) return;
+  const steps = stepper.show(problem, place);
+  python.textContent = toPython(problem);
+  if (steps.some((step) => step.lines.some(({ value }) => !Number.isFinite(value)))) {
+    notice.textContent = "Some numbers grow too large to hold. Lower the rate, or the weights.";
+  }
+}
+
+function fill(fields, place) {
+  Object.keys(putAside).forEach((name) => delete putAside[name]);
+  layOut(fields.sizes && reader(fields).take("sizes", readSizes) ? fields : Object.values(PRESETS)[0]);
+  for (const control of controls()) control.value = fields[control.name] ?? control.options?.[0].value ?? "";
+  update(place);
+}
+
+function open(fields) {
+  fill(fields, { ...stepper.state, step: 1 });
+  save();
+}
+
+function edit() {
+  update(stepper.state);
+  save();
+}
+
+function save() {
+  writeAddress({ ...typed(), ...stepper.state });
+  return location.href;
+}
+
+async function copy(text, isPython = false) {
+  if (isPython) python.hidden = false;
+  try {
+    await navigator.clipboard.writeText(text);
+    copied.textContent = "Copied.";
+  } catch {
+    copied.textContent = isPython ? "Copy it from below." : "Copy it from the address bar."; // no clipboard over plain HTTP
+  }
+}
+
+document
+  .getElementById("sheet")
+  .replaceChildren(html("div", { class: "controls", role: "group", "aria-label": "Examples" }, presets), form, notice, stepper.element, tools);
+const address = readAddress();
+fill("sizes" in address ? { updates: "1", digits: "7", ...address } : Object.values(PRESETS)[0], address);
