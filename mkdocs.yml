@@ -1,10 +1,11 @@
 site_name: jaxnn
 site_description: Feed-forward neural networks in JAX, with backpropagation derived by hand
+site_url: !ENV SITE_URL  # for the install lines
 
 theme:
   name: material
   font: false  # the default fetches fonts from another site
-  features: [content.code.copy, navigation.footer, navigation.sections, toc.integrate]
+  features: [content.code.copy, navigation.footer, navigation.tabs, toc.integrate]
   palette:
     - media: "(prefers-color-scheme: light)"
       scheme: default
@@ -13,8 +14,9 @@ theme:
       scheme: slate
       toggle: {icon: material/weather-sunny, name: Switch to light}
 
-extra_css: [assets/site.css]
-extra_javascript: [assets/step-through.js, assets/explorer.js]
+extra_css: [assets/site.css, assets/widgets.css]
+extra_javascript: [assets/site.js]
+hooks: [docs/tools/hooks.py]
 exclude_docs: tools/
 watch: [jaxnn]
 validation:
@@ -22,9 +24,8 @@ validation:
   omitted_files: warn
 
 plugins:
-  - search
-  - gen-files:
-      scripts: [docs/tools/generate.py]
+  - search:
+      separator: '[\s\-.,:=()\[\]"`/]+'
   - markdown-exec:
       ansi: "off"
   - mkdocstrings:
@@ -36,19 +37,21 @@ plugins:
             heading_level: 3
             docstring_section_style: list
             separate_signature: true
+            merge_init_into_class: true
+            line_length: 80
+            extensions: [dataclasses, docs/tools/reference.py]
 
 markdown_extensions:
   - admonition
   - attr_list
+  - md_in_html
   - pymdownx.details
   - pymdownx.highlight
   - pymdownx.superfences
   - toc: {permalink: true}
-  # KaTeX runs while the site is built, so a misspelt formula fails the build.
-  - markdown_katex_rs.extension:KatexRsExtension: {insert_fonts_css: false}
 
 nav:
-  - Quick start: index.md
+  - Home: index.md
   - Derivations:
       - learn/networks.md
       - learn/forward.md
@@ -63,8 +66,9 @@ nav:
       - learn/optimisers.md
       - learn/autodiff.md
       - learn/embeddings.md
-      - learn/explorer.md
       - learn/notation.md
+  - Worksheet: learn/worksheet.md
+  - Explorer: learn/explorer.md
   - Guides:
       - guides/tables.md
       - guides/training.md
@@ -76,6 +80,6 @@ nav:
       - guides/own-code.md
       - guides/building-block.md
       - guides/looking-inside.md
-  - reference.md
-  - figures.md
-  - contributing.md
+  - Reference: reference.md
+  - Figures: figures.md
+  - Contributing: contributing.md

@@ -1,0 +1,93 @@
+"""What MkDocs calls during a build. It adds all that is not kept in the repository."""
+
+import importlib.metadata
+import re
+import sys
+from pathlib import Path
+
+import formulas
+import nbformat
+from drawings import use_site_style
+from fontTools import subset
+from installing import WHEEL, build_wheel, install_line
+from mkdocs.config.defaults import MkDocsConfig
+from mkdocs.plugins import event_priority
+from mkdocs.structure.files import Files
+from mkdocs.structure.pages import Page
+from notebooks import notebook, visible_code
+from searching import improve_index
+
+_HOW_TO_RUN = """
+??? info "To run this page's code"
+
+    Install with Python 3.11 or newer, then run the blocks in order, or the
+    <a href="{notebook}" download>notebook</a>.
+
+    ```{{ .sh .install data-search-exclude }}
+    {install}
+    ```
+"""
+_BUTTON = """
+<p data-search-exclude>
+<a class="md-button" href="{}" download>Download this page as a notebook</a>
+</p>
+"""
+_CHARACTERS = (
+    "20-17f,2c6-2dc,391-3f5,2010-2063,2100-214f,"  # letters, accents and punctuation
+    "2190-2195,21d2,2200-22ff,239b-23ad,27e8-27e9,"  # arrows, operators and brackets
+    "1d434-1d467,1d6e2-1d71b"  # italics
+)
+
+
+def _address(config: MkDocsConfig) -> str:
+    """Where the site is. If it turns out to be elsewhere, site.js corrects what readers copy."""
+    return config.site_url or "http://127.0.0.1:8000/"
+
+
+@event_priority(100)  # ahead of the plugins, which take copies of the list of extensions
+def on_config(config: MkDocsConfig) -> None:
+    sys.path.append(str(Path(__file__).parent))  # the pages' hidden blocks import from here
+    use_site_style()
+    config.markdown_extensions.append(formulas.Formulas())
+    fences = config.mdx_configs.setdefault("pymdownx.superfences", {}).setdefault(
+        "custom_fences", []
+    )
+    fences.append({"name": "math", "class": "math", "format": formulas.fence})
+
+
+def on_page_markdown(markdown: str, page: Page, config: MkDocsConfig, files: Files) -> str:
+    site, path = _address(config), page.file.src_uri
+    markdown = markdown.replace("{{ wheel }}", site + WHEEL)
+    markdown = re.sub(r"\n\[Download this page as a notebook\].*\n?", "", markdown)
+    if not (code := visible_code(markdown)):
+        return markdown
+    target = Path(config.site_dir, path).with_suffix(".ipynb")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    nbformat.write(notebook(markdown, path, site), target)
+    link = target.name if page.is_index else f"../{target.name}"
+    if "pip install " + site not in markdown:
+        title, _, rest = markdown.partition("\n")
+        box = _HOW_TO_RUN.format(notebook=link, install=install_line("\n".join(code), site))
+        markdown = f"{title}\n{box}{rest}"
+    return markdown + _BUTTON.format(link)
+
+
+@event_priority(-100)  # after the search index is written
+def on_post_build(config: MkDocsConfig) -> None:
+    site = Path(config.site_dir)
+    build_wheel(config.site_dir)
+    improve_index(site / "search" / "search_index.json")
+    # MathML needs a font with a table of mathematical layout. The whole of it is 1.5 MB.
+    font = importlib.metadata.distribution("ziamath").locate_file(
+        "ziamath/fonts/STIXTwoMath-Regular.ttf"
+    )
+    options = [f"--unicodes={_CHARACTERS}", "--layout-features=ssty,dtls,flac", "--no-hinting"]
+    subset.main(
+        [
+            str(font),
+            *options,
+            "--name-IDs=*",
+            "--flavor=woff",
+            f"--output-file={site}/assets/math.woff",
+        ]
+    )

@@ -1,0 +1,37 @@
+"""Put the guides and the functions first in search results, and teach search other words."""
+
+import json
+import re
+from pathlib import Path
+
+# Words that readers look for, and the section that answers each. Tags outrank any other match.
+KEYWORDS = {
+    "guides/regularisation/": "regularization overfitting dropout batchnorm normalization",
+    "guides/regularisation/#validation-and-early-stopping": "patience",
+    "guides/devices/": "cuda gpu nvidia tpu distributed",
+    "guides/training/#imbalanced-classes": "imbalanced unbalanced rare",
+    "guides/training/#your-own-optimiser": "optimizer sgd",
+    "guides/tables/": "sklearn pandas dataframe categorical nan",
+    "guides/saving/": "export serialize",
+    "guides/checkpoints/": "resume",
+    "learn/delta-rule/": "backpropagation",
+    "learn/depth/": "initialization xavier",
+    "learn/worksheet/": "homework calculator",
+}
+
+
+def improve_index(path: Path) -> None:
+    index = json.loads(path.read_text(encoding="utf-8"))
+    names = []
+    for entry in index["docs"]:
+        place = entry["location"]
+        if place in KEYWORDS:
+            entry["tags"] = KEYWORDS[place].split()
+        elif name := re.fullmatch(r"reference/#jaxnn\.(?:sklearn\.|onnx\.)?(\w+)", place):
+            entry["tags"] = [name[1]]
+            if name[1].startswith(tuple(names)):  # "fit" finds fit_many too, but fit comes first
+                entry["boost"] = 0.1
+            names.append(name[1])
+        if place.startswith("guides/"):
+            entry["boost"] = 2
+    path.write_text(json.dumps(index, separators=(",", ":")), encoding="utf-8")
