@@ -1,24 +1,28 @@
 """What must fail the site's build, and what the built site must hold. Build it first."""
 
+import html
+import inspect
 import json
 import re
+import runpy
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import nbformat
 import numpy as np
 import pytest
+from driving import PAGES, ROOT, url_of
 from markdown_katex_rs.extension import tex2html
 
 import jaxnn
 import jaxnn.onnx
 import jaxnn.plot
+from jaxnn import activations, losses
 from jaxnn.diagnostics.worksheet import to_latex
+from jaxnn.sklearn import MLPClassifier, MLPRegressor
 
-ROOT = Path(__file__).parents[2]
-PAGES = sorted((ROOT / "docs").rglob("*.md"))
+SITE = ROOT / "site"
 
 
 @pytest.mark.parametrize(
@@ -43,19 +47,42 @@ def test_a_fault_fails_the_build(page, complaint, tmp_path):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_every_snippet_runs_and_is_in_the_pages_notebook(page):
+def test_every_snippet_runs_and_the_notebook_is_the_whole_page(page):
     text = page.read_text(encoding="utf-8")
     assert not re.search(r'```python(?! exec="true")', text)
     # A hidden block in the page's session could define what the notebook would then lack.
     assert not re.search(r'session="[^"]*"(?! source=)', text)
-    if shown := text.count(" source="):
-        assert f"]({page.stem}.ipynb)" in text
-        path = ROOT / "site" / page.relative_to(ROOT / "docs").with_suffix(".ipynb")
-        notebook = nbformat.read(path, as_version=4)
-        nbformat.validate(notebook)
-        cells = [cell.source for cell in notebook.cells if cell.cell_type == "code"]
-        assert len(cells) == shown
-        compile("\n".join(cells), path, "exec")
+    if not (shown := text.count(" source=")):
+        return
+    notebook = nbformat.read(SITE / page.relative_to(ROOT / "docs").with_suffix(".ipynb"), 4)
+    nbformat.validate(notebook)
+    assert sum(cell.cell_type == "code" for cell in notebook.cells) == 1 + shown
+    prose = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
+    assert prose.count("$$") == 2 * text.count("```math")
+    assert prose.count("```python") == text.count('result="python"')
+    assert all(f"${tex}$" in prose for tex in re.findall(r"\$`(.+?)`\$", text))
+    lines = re.sub(r"(?s)```.*?```|\A---.*?---", "", text).splitlines()
+    assert all(
+        line.strip() in prose for line in lines if not re.search(r"[$\[\]<]|\?\?\?|!!!", line)
+    )
+    assert not re.search(
+        r"\$`|\?\?\?|\]\((?!http)[^)]*\.md|\{ \.|\{\{ ", prose
+    )  # MkDocs's own syntax
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_a_page_with_all_that_it_loads_is_under_a_megabyte(page):
+    theme = ["javascripts/bundle*.js", "stylesheets/*.css", "*.css", "*.js", "*.woff", "live/*"]
+    files = [path for pattern in theme for path in (SITE / "assets").glob(pattern)]
+    assert sum(path.stat().st_size for path in [SITE / url_of(page) / "index.html", *files]) < 1e6
+
+
+def entries():
+    """The reference's HTML for each name."""
+    parts = re.split(
+        r'<h3 id="jaxnn\.([\w.]+)"', (SITE / "reference/index.html").read_text("utf-8")
+    )
+    return dict(zip(parts[1::2], map(html.unescape, parts[2::2]), strict=True))
 
 
 def test_every_public_name_is_in_the_reference():
@@ -63,8 +90,42 @@ def test_every_public_name_is_in_the_reference():
     for module in (jaxnn.plot, jaxnn.onnx):
         own = (n for n, v in vars(module).items() if getattr(v, "__module__", 0) == module.__name__)
         names += [f"{module.__name__.split('.')[1]}.{n}" for n in own if not n.startswith("_")]
-    reference = (ROOT / "site" / "reference" / "index.html").read_text(encoding="utf-8")
-    assert [name for name in names if f'id="jaxnn.{name}"' not in reference] == []
+    assert set(names) - set(entries()) == set()
+
+
+def test_the_reference_gives_signatures_choices_defaults_and_guides():
+    entry = entries()
+    text = {name: " ".join(re.sub("<[^>]+>", "", markup).split()) for name, markup in entry.items()}
+    assert re.search(r"MLP\( ?sizes, \*, activation=.relu.", text["MLP"])
+    assert all(f'"{name}"' in text["MLP"] for name in [*activations.OUTPUT, *losses.BUILT_IN])
+    assert all(f"<code>{name}</code>" in entry["activations"] for name in activations.OUTPUT)
+    assert text["fit"].count("By default: ") >= 4
+    automatic = list(MLPClassifier().get_params().values()).count("auto")
+    assert text["sklearn.MLPClassifier"].count('"auto" means') >= automatic
+    for name in ("MLP", "activations", "fit", "sklearn.MLPRegressor", "save", "explain"):
+        assert 'href="../guides/' in entry[name]
+
+
+@pytest.mark.parametrize(
+    "item",
+    [*(getattr(jaxnn, name) for name in jaxnn.__all__), MLPRegressor],
+    ids=lambda f: f.__name__,
+)
+def test_arguments_that_are_said_to_be_anothers_are_so(item):
+    text = " ".join((item.__doc__ or "").split())
+    if claim := re.search(
+        r"arguments (?:and attributes )?are those of \[?`(\w+)`(.*?)(?:\. |$)", text
+    ):
+        other = getattr(jaxnn, claim[1], None) or getattr(jaxnn.sklearn, claim[1])
+        lacking = set(inspect.signature(other).parameters) - set(inspect.signature(item).parameters)
+        assert [name for name in lacking if f"`{name}`" not in claim[2]] == []
+
+
+def test_search_words_point_at_sections_that_exist():
+    index = json.loads((SITE / "search" / "search_index.json").read_text(encoding="utf-8"))
+    keywords = runpy.run_path(ROOT / "docs" / "tools" / "searching.py")["KEYWORDS"]
+    assert set(keywords) - {entry["location"] for entry in index["docs"]} == set()
+    assert not any(re.search(r"\\(frac|partial|sum)", entry["text"]) for entry in index["docs"])
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,107 @@
+"""Every page on a phone and on a desktop; search; and what readers copy."""
+
+import json
+import re
+
+import pytest
+from driving import PAGES, url_of
+
+_SMALLEST_LABEL = """const labels = [...document.querySelectorAll(".figure :is(text, tspan)")];
+return Math.min(99, ...labels
+    .filter((text) => text.getBoundingClientRect().width && !text.children.length)
+    .map((text) => parseFloat(getComputedStyle(text).fontSize) * Math.hypot(
+        text.getScreenCTM().a, text.getScreenCTM().b) / (text.matches("tspan") ? 0.7 : 1)))"""
+_BROKEN_NAMES = """return [...document.querySelectorAll("table code")]
+    .filter((code) => /^\\w+$/.test(code.textContent) && code.getClientRects().length > 1)
+    .map((code) => code.textContent)"""
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_all_of_a_page_can_be_read_at_any_width(page, browser):
+    text = page.read_text(encoding="utf-8")
+    browser.open(url_of(page))
+    browser.run("document.querySelectorAll('details').forEach((box) => box.open = true)")
+    formulas = browser.all("article .formula:not(.widget *, .column *)")
+    assert len(formulas) == text.count("$`") + text.count("```math")
+    assert "\\" not in "".join(formulas)  # a command shown as text
+    assert len(browser.all(".figure")) >= text.count("from pages import figure")
+    for width in (360, 390, 1280):
+        browser.resize(width)
+        assert browser.clipped() == []
+        assert browser.run(_BROKEN_NAMES) == []
+        assert browser.run(_SMALLEST_LABEL) >= 9.5
+        shown = browser.all(".figure svg", "e.getBoundingClientRect().width > 0")
+        assert sum(shown) == len(browser.all(".figure"))
+
+
+def test_a_formula_that_cannot_wrap_is_noticed(browser):
+    browser.open("learn/softmax/")
+    browser.run("document.querySelector('div.formula mi').textContent = 'long'.repeat(20)")
+    assert browser.clipped()
+
+
+def test_accents_stand_clear_above_their_letters(browser):
+    browser.open("learn/autodiff/")
+    edges = "[...e.children].map((part) => part.getBoundingClientRect().toJSON())"
+    accents = [pair for pair in browser.all("math .accent", edges) if pair[0]["width"]]
+    assert len(accents) > 10
+    for letter, accent in accents:
+        assert accent["top"] < letter["top"] - 1
+        assert letter["left"] < (accent["left"] + accent["right"]) / 2 < letter["right"]
+
+
+@pytest.mark.parametrize("width", [360, 1280])
+def test_the_home_page_says_it_all_in_one_screen(width, browser):
+    browser.open("", width)
+    bottoms = browser.all(
+        ".hero :is(.figure, a)", "[e.textContent, e.getBoundingClientRect().bottom]"
+    )
+    assert {"Guides", "Reference"} < {text for text, _ in bottoms}
+    assert len(browser.all(".headlines b")) == 3
+    assert max(bottom for _, bottom in bottoms) < 640
+
+
+def test_search_puts_the_answer_first(browser):
+    browser.open("", 1280)
+    box = browser.find("[name=query]")
+    first = ".md-search-result__item:first-child > a"  # a page, and its best sections
+    for query, answer in {
+        "dropout": "guides/regularisation/",
+        "fit": "reference/#jaxnn.fit",
+        "regularization": "guides/regularisation/",
+        "MLP": "reference/#jaxnn.MLP",
+        "cuda": "guides/devices/",
+        "imbalanced": "guides/training/#imbalanced-classes",
+        "softmax": "learn/softmax/",
+    }.items():
+        box.click()
+        box.clear()
+        box.send_keys(query)
+        browser.wait(lambda q=query: q.lower() in browser.text(f"{first} mark").lower())
+        browser.settle()
+        links = [re.sub(r"\?[^#]*", "", link) for link in browser.all(first, "e.href")]
+        assert browser.address + answer in links[:2], query
+        assert "\\" not in browser.text(".md-search-result")
+
+
+def test_examples_copy_without_their_prompts(browser):
+    browser.open("reference/", 1280)
+    browser.run(
+        "addEventListener('copy', (e) => window.copied = document.activeElement.value, true)"
+    )
+    browser.click(browser.find(".highlight:has(.go) button"))
+    copied = browser.wait(lambda: browser.run("return window.copied"))
+    assert ">>>" not in copied
+    names = {}
+    exec(copied, names)
+    assert names["net"].sizes == (784, 256, 128, 10)
+
+
+def test_install_lines_and_notebooks_name_the_address_that_served_them(browser):
+    browser.open("learn/forward/")
+    line = browser.text(".install code").strip()
+    assert re.fullmatch(rf"pip install {browser.address}jaxnn-\S+\.whl matplotlib", line)
+    browser.press("Download this page as a notebook")
+    path = browser.downloads / "forward.ipynb"
+    browser.wait(lambda: path.exists() and path.stat().st_size)
+    assert json.loads(path.read_text(encoding="utf-8"))["cells"][0]["source"] == [f"%{line}"]
