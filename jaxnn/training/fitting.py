@@ -143,8 +143,8 @@ def fit_many(
     """Train several models at once. Each comes out as it would from its own call of `fit`.
 
     `key`, `learning_rate` and `weight_decay` each take one value for all the models, or one for
-    each. The other arguments are those of `fit`, except `callback`, `checkpoint` and `mesh`, which
-    it does not take. An exception's `result` is a list too.
+    each. The other arguments are those of `fit`, except `solver`, `callback`, `checkpoint` and
+    `mesh`, which it does not take. An exception's `result` is a list too.
 
     Examples:
         >>> import jaxnn
