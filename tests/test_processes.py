@@ -19,7 +19,7 @@ from support import assert_same, blobs, error
 import jaxnn
 from jaxnn import MLP
 from jaxnn.data import batching, sources
-from jaxnn.data.chunks import Layout
+from jaxnn.data.chunks import EpochSplit
 from jaxnn.storage import read_file
 from jaxnn.training import checkpoints
 
@@ -30,16 +30,16 @@ ROWS, HELD_OUT_ROWS = (slice(150), slice(150, None)), (slice(5), slice(5, None))
 RUN = {"epochs": 4, "optimizer": optax.sgd(0.1), "shuffle": False}
 
 
-def layouts(rows_by_process, batch_size):
+def splits(rows_by_process, batch_size):
     return [
-        Layout(tuple(rows_by_process), process, batch_size)
+        EpochSplit(tuple(rows_by_process), process, batch_size)
         for process in range(len(rows_by_process))
     ]
 
 
 @given(st.lists(st.integers(1, 200), min_size=1, max_size=5), st.integers(1, 70))
 def test_batches_are_full_and_fairly_shared(rows_by_process, batch_size):
-    counts = np.diff([layout.starts for layout in layouts(rows_by_process, batch_size)])
+    counts = np.diff([split.starts for split in splits(rows_by_process, batch_size)])
     assert counts.sum(1).tolist() == rows_by_process
     assert (counts >= 0).all()
     assert (counts.sum(0)[:-1] == batch_size).all()
@@ -205,8 +205,8 @@ def test_two_processes(tmp_path):
 
 def check_against_one_process(first, second):
     parts = [
-        zip(*(np.split(array[rows], layout.starts[1:-1]) for array in (X, Y)), strict=True)
-        for rows, layout in zip(ROWS, layouts((150, 53), 25), strict=True)
+        zip(*(np.split(array[rows], split.starts[1:-1]) for array in (X, Y)), strict=True)
+        for rows, split in zip(ROWS, splits((150, 53), 25), strict=True)
     ]
     expected = one_process(list(map(joined, *parts)))
     assert_close(first["plain"], expected)

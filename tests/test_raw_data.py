@@ -58,14 +58,15 @@ def curve(x):
 @pytest.mark.parametrize("options", [{}, {"bias": False}, {"norm": "batch"}], ids=str)
 @pytest.mark.parametrize(
     "wild",
-    [[9999], [-999] * 300, [9.97e36, -3e38], 1000 * np.linspace(-2, 2, 20)],
-    ids=["one cell", "sentinels", "fill values", "another unit"],
+    [[9999], [-999] * 300, [9.97e36, -3e38], 1000 * np.linspace(-2, 2, 20), np.logspace(1, 6, 100)],
+    ids=["one cell", "sentinels", "fill values", "another unit", "all sizes"],
 )
 def test_wild_inputs_do_not_switch_a_column_off(wild, options, rng):
     net, (x, new) = MLP((3, 32, 1), **options), rng.normal(size=(2, 2000, 3))
     y = curve(x)
     x[: len(wild), 0] = wild
-    assert score(net, jaxnn.fit(net, x, y).params, new, curve(new)) > 0.94
+    least = 0.94 if net.bias else 0.9  # without biases, clean data gives 0.95
+    assert score(net, jaxnn.fit(net, x, y).params, new, curve(new)) > least
 
 
 def test_sentinels_do_not_tilt_a_linear_model(rng):
@@ -73,6 +74,21 @@ def test_sentinels_do_not_tilt_a_linear_model(rng):
     y = x @ [3, 1]
     x[:300, 0] = -999
     assert_allclose(jaxnn.fit(MLP((2, 1)), x, y).params.layers[0].w[:, 0], [3, 1], rtol=0.03)
+
+
+def test_a_sentinel_in_a_column_of_rare_ones(rng):
+    net, x = MLP((3, 32, 1)), rng.normal(size=(2000, 3))
+    x[:, 0] = rng.random(2000) < 0.06
+    dirty = np.where(np.arange(6000).reshape(-1, 3) == 0, -999, x)
+    assert score(net, jaxnn.fit(net, dirty, curve(x)).params, x, curve(x)) > 0.98
+
+
+def test_a_wild_validation_cell_does_not_choose_the_epoch(rng):
+    net, (x, held, new) = MLP((3, 32, 1)), rng.normal(size=(3, 2000, 3))
+    held_out = held, curve(held)
+    held[:2, 0] = -9999, 3e38
+    result = jaxnn.fit(net, x, curve(x), validation=held_out, patience=8)
+    assert score(net, result.params, new, curve(new)) > 0.98
 
 
 def test_a_sentinel_is_learnt_too(rng):
@@ -110,10 +126,11 @@ def test_training_on_with_a_narrow_slice_keeps_the_rest(span, rng):
     assert score(net, jaxnn.fit(net, x, y + 1, params=params).params, x, y + 1) > 0.9
 
 
-def test_untrained_params_suit_small_inputs(rng):
-    net, x = MLP((3, 32, 1)), rng.normal(size=(2000, 3))
+@pytest.mark.parametrize(("bias", "least"), [(True, 0.98), (False, 0.94)])
+def test_untrained_params_suit_small_inputs(bias, least, rng):
+    net, x = MLP((3, 32, 1), bias=bias), rng.normal(size=(2000, 3))
     params = jaxnn.fit(net, x / 1e4, curve(x), params=jaxnn.init(net, 0)).params
-    assert score(net, params, x / 1e4, curve(x)) > 0.98
+    assert score(net, params, x / 1e4, curve(x)) > least
 
 
 def test_float64_on_raw_data(x64):
@@ -140,8 +157,9 @@ def test_a_lower_rate_is_advised_only_if_it_would_help():
     options = {"params": jaxnn.from_weights(net, [[[1.0]]]), "shuffle": False}
     with pytest.raises(jaxnn.DivergenceError, match="no learning rate will help"):
         jaxnn.fit(net, x, x, optimizer=optax.sgd(1e-3), **options)
+    wild = np.where(x < 0, 1e30, x)  # in a row that does not count
     with pytest.raises(jaxnn.DivergenceError, match="Lower the learning rate"):
-        jaxnn.fit(MLP((1, 1)), x, x, optimizer=optax.sgd(10.0))
+        jaxnn.fit(MLP((1, 1)), wild, x, sample_weight=x > 0, optimizer=optax.sgd(10.0))
 
 
 def test_an_optimiser_inside_multisteps_receives_the_loss():

@@ -3,6 +3,7 @@
 import threading
 import tracemalloc
 
+import jax
 import numpy as np
 import optax
 import pytest
@@ -11,7 +12,7 @@ from support import SGD, SUM, assert_same, blobs, error, flat, random_params, sh
 
 import jaxnn
 from jaxnn import MLP
-from jaxnn.data.chunks import prefetch
+from jaxnn.runtime.threads import prefetch
 
 NET = MLP((4, 8, 3), loss="cross_entropy")
 X, Y = blobs(1003)
@@ -173,3 +174,13 @@ def test_the_next_chunk_loads_during_this_one_and_the_thread_ends():
     threads[0].join(60)
     assert not threads[0].is_alive()
     assert not loading[2].is_set()
+
+
+@pytest.mark.usefixtures("x64")
+def test_a_loader_runs_under_the_callers_jax_settings():
+    class InJax:
+        def __iter__(self):
+            yield jax.numpy.asarray(x), Y
+
+    x, run = X + np.float64(1e-9), {"dtype": "float64", "epochs": 2}
+    assert_same(jaxnn.fit(NET, InJax(), **run), jaxnn.fit(NET, [(x, Y)], **run))

@@ -51,6 +51,8 @@ def as_numbers(name: str, data: Any) -> np.ndarray:
 
 def column_names(data: Any) -> list[Any] | None:
     """A data frame's column names, for messages."""
+    if hasattr(type(data), "column_names"):  # Arrow's `columns` are the arrays
+        return list(data.column_names)
     return list(data.columns) if hasattr(data, "columns") else None
 
 
@@ -60,7 +62,7 @@ def in_order(name: str, data: Any, wanted: list[Any] | None) -> Any:
     if names is None or wanted is None or names == wanted:
         return data
     if set(wanted) <= set(names) and len(set(names)) == len(names):
-        return data[wanted]
+        return data.select(wanted) if hasattr(type(data), "select") else data[wanted]
     if moved := [n for j, n in enumerate(names) if n in wanted and wanted[j : j + 1] != [n]]:
         raise ValueError(
             f"{name} has the column {moved[0]!r} in another place than before, and not all the "

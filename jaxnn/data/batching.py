@@ -14,10 +14,11 @@ import jax
 import numpy as np
 
 from jaxnn.data import chunks
-from jaxnn.data.chunks import PADDING, Chunk, Layout
+from jaxnn.data.chunks import PADDING, Chunk, EpochSplit
 from jaxnn.data.dataset import Dataset
 from jaxnn.data.sources import Arrays, Loader
 from jaxnn.runtime.buffers import capacity, padded
+from jaxnn.runtime.threads import prefetch
 
 CHUNK_BYTES = 2**25  # of data that is streamed
 RUNS_A_CHUNK = 4096  # a chunk of a file is this many runs of neighbouring rows, from all over it
@@ -46,17 +47,17 @@ class Batching:
     for_scoring: bool = False
 
     @cached_property
-    def layout(self) -> Layout:
+    def split(self) -> EpochSplit:
         found, weights = self.data.statistics, self.data.member_weights
         rows, process = found.rows_by_process, self.data.devices.processes.index
         if weights is not None and self._skips_rows:
             rows = (int(np.count_nonzero(weights, axis=1).max()),)
-        return Layout(rows, process, self.batch_size)
+        return EpochSplit(rows, process, self.batch_size)
 
     @property
     def steps_an_epoch(self) -> int:
         is_loader = isinstance(self.data.source, Loader)
-        return self.data.statistics.batches if is_loader else self.layout.steps
+        return self.data.statistics.batches if is_loader else self.split.steps
 
     @property
     def order_keys(self) -> Sequence[Key]:
@@ -72,7 +73,7 @@ class Batching:
 
     def resident(self, first_epoch: int) -> Iterator[tuple[range, Chunk]]:
         """For data on the device: some epochs and their one chunk, again and again to the end."""
-        shuffled = chunks.prefetch(self._shuffled(first_epoch))  # it starts while the rows are sent
+        shuffled = prefetch(self._shuffled(first_epoch))  # it starts while the rows are sent
         data = self.data.on_device()
         weights = self.data.weights_of(slice(None), data)
         for epochs, chunk in shuffled:
@@ -87,7 +88,7 @@ class Batching:
             if isinstance(source, Loader)
             else self._from_file(source, epoch)
         )
-        with closing(chunks.stream(self.data.devices, chunks.prefetch(read))) as stream:
+        with closing(chunks.stream(self.data.devices, prefetch(read))) as stream:
             for number, chunk in enumerate(stream):
                 yield chunk._replace(seeds=self._dropout_seeds(epoch, number))
 
@@ -101,8 +102,8 @@ class Batching:
         return np.array([sequence.generate_state(2) for sequence in sequences])
 
     def _shuffled(self, first_epoch: int) -> Iterator[tuple[range, Chunk]]:
-        layout, weights = self.layout, self.data.member_weights
-        room, own_rows = capacity(layout.rows), layout.rows_by_process[layout.process]
+        split, weights = self.split, self.data.member_weights
+        room, own_rows = capacity(split.rows), split.rows_by_process[split.process]
         together = max(1, min(256, ROWS_A_SHUFFLE // room))  # epochs that share a generator
         at_once = max(1, min(together, _PLACES_A_CHUNK // (room * len(self.keys))))
         if len(self.order_keys) > 1:  # spare room saves compiling again, but not for so many orders
@@ -116,33 +117,33 @@ class Batching:
                     orders = list(np.argsort(weights == 0, kind="stable")[:, None, :own_rows])
                 else:
                     orders = [_orders(own_rows, len(epochs), rng) for rng in rngs]
-                steps = at_once * -(-room // layout.batch_size)
-                chunk = chunks.cut(orders, layout, range(layout.steps), steps)
-                taken = np.uint32((first - start) * layout.steps)  # dropout counts on from there
+                steps = at_once * -(-room // split.batch_size)
+                chunk = chunks.cut(orders, split, range(split.steps), steps)
+                taken = np.uint32((first - start) * split.steps)  # dropout counts on from there
                 if epochs.stop > first_epoch:
                     yield epochs, chunk._replace(seeds=None if seeds is None else seeds + taken)
 
     def _from_file(self, source: Arrays, epoch: int) -> Iterator[Chunk]:
-        layout, rng = self.layout, self._shuffler(self.keys[0], epoch)
+        split, rng = self.split, self._shuffler(self.keys[0], epoch)
         # Chunks of equal size: a small last one would hold few runs, and so few classes.
-        count = -(-layout.steps // self._steps_a_chunk())
-        room = -(-layout.steps // count)
-        most_rows = room * layout.width
+        count = -(-split.steps // self._steps_a_chunk())
+        room = -(-split.steps // count)
+        most_rows = room * split.width
         # Disks read runs of rows much faster than single ones. The last, short run stays last.
         run = max(1, most_rows // RUNS_A_CHUNK)
         runs = np.arange(len(source) // run + 1)
         if rng is not None:
             rng.shuffle(runs[:-1])
-        for start, stop in itertools.pairwise([*range(0, layout.steps, room), layout.steps]):
-            places = np.arange(layout.starts[start], layout.starts[stop])
+        for start, stop in itertools.pairwise([*range(0, split.steps, room), split.steps]):
+            places = np.arange(split.starts[start], split.starts[stop])
             numbers = np.sort(runs[places // run] * run + places % run)
-            chunk = chunks.cut([_orders(len(numbers), 1, rng)], layout, range(start, stop), room)
+            chunk = chunks.cut([_orders(len(numbers), 1, rng)], split, range(start, stop), room)
             data = self.data.pack(source.blocks(numbers), most_rows)
             yield chunk._replace(data=data, member_weights=self.data.weights_of(numbers, data))
 
     def _from_loader(self, source: Loader) -> Iterator[Chunk]:
         # At least a few chunks an epoch, or there would be nothing to load during a chunk.
-        room = min(self._steps_a_chunk(), -(-self.layout.steps // 8))
+        room = min(self._steps_a_chunk(), -(-self.split.steps // 8))
         # Copied, since a loader may reuse its buffers.
         copies = (jax.tree.map(np.array, batch) for batch in source.checked_batches())
         while batches := list(itertools.islice(copies, room)):
@@ -153,7 +154,7 @@ class Batching:
             yield Chunk(order, sizes, range(len(batches)), rows)
 
     def _steps_a_chunk(self) -> int:
-        source, processes = self.data.source, len(self.layout.rows_by_process)
+        source, processes = self.data.source, len(self.split.rows_by_process)
         targets = math.prod(self.data.statistics.target_shape)
         row_bytes = (source.net.sizes[0] + targets + 8) * source.dtype.itemsize  # 8: its indices
         return max(1, CHUNK_BYTES * processes // (row_bytes * self.batch_size))

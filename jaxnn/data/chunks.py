@@ -1,12 +1,10 @@
 """A chunk: rows for the device, and the order in which a run of steps reads them."""
 
-import queue
-import threading
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -15,12 +13,11 @@ from jaxnn.checks.batches import Batch
 from jaxnn.runtime.buffers import padded
 from jaxnn.runtime.devices import Devices
 
-T = TypeVar("T")
 PADDING = -1  # in an order, a place that holds no row
 
 
 @dataclass(frozen=True)
-class Layout:
+class EpochSplit:
     """How an epoch's rows divide into steps, and each step's among the processes."""
 
     rows_by_process: tuple[int, ...]
@@ -67,16 +64,16 @@ class Chunk(NamedTuple):
     seeds: Any = None  # (members, 2), for dropout
 
 
-def cut(orders: list[np.ndarray], layout: Layout, steps: range, room: int) -> Chunk:
+def cut(orders: list[np.ndarray], split: EpochSplit, steps: range, room: int) -> Chunk:
     """Cut each member's row numbers, shaped (epochs, rows), into the batches of `steps`.
 
     The chunk has room for `room` steps.
     """
-    counts, (epochs, rows) = np.diff(layout.starts[steps.start : steps.stop + 1]), orders[0].shape
-    order = np.full((len(orders), room, layout.width), PADDING, np.int32)
+    counts, (epochs, rows) = np.diff(split.starts[steps.start : steps.stop + 1]), orders[0].shape
+    order = np.full((len(orders), room, split.width), PADDING, np.int32)
     places: Any = slice(rows)
-    if (counts[:-1] < layout.width).any():
-        places = (np.arange(layout.width) < counts[:, None]).ravel()
+    if (counts[:-1] < split.width).any():
+        places = (np.arange(split.width) < counts[:, None]).ravel()
     total = epochs * len(steps)
     for member, numbers in zip(order, orders, strict=True):
         member[:total].reshape(epochs, -1)[:, places] = numbers
@@ -120,33 +117,3 @@ def stream(devices: Devices, chunks: Generator[Chunk, None, None]) -> Generator[
                 chunk = Chunk(no_rows, np.zeros_like(last.sizes), range(0), last.data)
             last = chunk
             yield put_order(devices, chunk._replace(data=put_rows(devices, chunk.data)))
-
-
-def prefetch(chunks: Iterator[T]) -> Generator[T, None, None]:
-    """Read the first chunk now, and each next while the caller works on this one, on a thread."""
-    ready: queue.SimpleQueue[T | BaseException | None] = queue.SimpleQueue()
-    wanted: queue.SimpleQueue[bool] = queue.SimpleQueue()
-
-    def read() -> None:
-        try:
-            for chunk in chunks:
-                ready.put(chunk)
-                if not wanted.get():
-                    return
-            ready.put(None)
-        except BaseException as error:
-            ready.put(error)
-
-    def take() -> Generator[T, None, None]:
-        try:
-            while (chunk := ready.get()) is not None:
-                if isinstance(chunk, BaseException):
-                    raise chunk
-                wanted.put(True)
-                yield chunk
-        finally:
-            wanted.put(False)
-
-    # A daemon, unlike an executor's thread: a stuck loader must not hold up Ctrl-C.
-    threading.Thread(target=read, name="jaxnn-prefetch", daemon=True).start()
-    return take()

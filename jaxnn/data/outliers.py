@@ -12,7 +12,7 @@ from jaxnn.network import MLP
 
 _GAP = 10.0  # halving a tail multiplies its distance by 2 at most, even if it is Cauchy's
 _MARGIN = 4.0  # the ordinary cells end within this many times the last distance before a gap
-_FEW = 0.02
+_FEW, _BEYOND_DOUBT = 0.02, 300.0
 _HOPELESS = 3000.0  # no float32 weights could suit both the ordinary cells and one this far out
 
 
@@ -55,11 +55,12 @@ def _fence(distances: np.ndarray, farthest: np.ndarray) -> np.ndarray:
     ranks = moved[:, None] >> np.arange(1, rows.bit_length() + 1)
     rungs = np.take_along_axis(np.sort(distances, 1), rows - 1 - ranks, 1)
     leaps = np.column_stack([rungs[:, 1:], farthest]) > _GAP * rungs
-    leaps &= (moved >= max(8, rows / 8))[:, None]  # too few cells show nothing about the rest
+    leaps &= (moved >= 8)[:, None]  # too few cells show nothing about the rest
     edge = np.where(leaps, rungs, np.inf).min(1, keepdims=True)
     outside = distances > _MARGIN * edge
-    # Many cells that fill the gap are a second kind of value, like ink beside a faint background.
-    is_wild = (outside.mean(1) <= _FEW) | ~(outside & (distances <= _GAP * edge)).any(1)
+    # Faint specks beside ink leap too, in a column that is mostly blank, or with the gap filled.
+    is_apart = (outside.mean(1) <= _FEW) | ~(outside & (distances <= _GAP * edge)).any(1)
+    is_wild = (is_apart & (moved >= rows / 8)) | (farthest > _BEYOND_DOUBT * edge[:, 0])
     return np.where(is_wild, _MARGIN * edge[:, 0], np.inf)
 
 

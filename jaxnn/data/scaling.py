@@ -60,6 +60,12 @@ class Scaling(NamedTuple):
     output_shift: np.ndarray
     output_scale: Any  # None if the targets do not line up with the outputs
 
+    def ordinariness(self, x: Any) -> Any:
+        """For each raw row 1, or less if it lies over ten times as far out as training's rows."""
+        scaled = (x - self.inputs.shift[None]) * self.inputs.factor[None]
+        distance = abs(scaled).max(1, where=self.informative[None], initial=0)
+        return (distance / (10 * _FARTHEST)).clip(1) ** -4
+
     def start(self, params: Params) -> Params:
         """Adapt freshly drawn parameters to the data."""
         layers = list(jax.tree.map(local, params).layers)
@@ -174,7 +180,7 @@ def _stretch(start: Params, scale: np.ndarray, varies: np.ndarray) -> np.ndarray
     Trained weights are about 1 / sqrt(inputs) once scaled. Much smaller ones were learnt on a
     wider range than this data has, and steps sized for the narrow range would swamp them.
     """
-    if (b := start.layers[-1].b) is not None and not np.any(b):  # untrained
+    if _is_untrained(start):
         return np.ones(len(scale))
     w = local(start.layers[0].w) * scale.astype(dtype_of(start))[:, None]
     size = np.sqrt(len(w) * np.asarray((w * w).mean(1), np.float64))
@@ -182,3 +188,12 @@ def _stretch(start: Params, scale: np.ndarray, varies: np.ndarray) -> np.ndarray
     narrowness[~varies & (size > 0)] = 2 * _NARROW  # constant now, but it was not always
     # A very narrow slice says next to nothing about its column, so those weights all but rest.
     return np.where(narrowness > _NARROW, narrowness * np.clip(narrowness / 20, 1, 30), 1)
+
+
+def _is_untrained(params: Params) -> bool:
+    """Whether the last bias is zero or, without one, each input's weights are as `init` draws."""
+    if (b := params.layers[-1].b) is not None:
+        return not np.any(b)
+    w = local(params.layers[0].w)
+    largest = np.asarray(abs(w).max(1)) / np.sqrt(6 / len(w))
+    return bool(((largest > 0.02) & (largest <= 1)).all())

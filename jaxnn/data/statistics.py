@@ -43,14 +43,20 @@ class ColumnStatistics:
         self.low, self.high = np.where(varies, (low, high), (self.low, self.high))
         self.weight, self._sum = weight, np.zeros_like(mean)
 
-    def _pick(self, block: np.ndarray) -> None:
-        def thinned(rows: np.ndarray, rate: float) -> np.ndarray:
-            return rows[self._rng.choice(len(rows), self._rng.binomial(len(rows), rate), False)]
-
-        self._picked.append(thinned(block, self._rate))
-        most = 2 * self.sample_size(block.shape[1])
+    def _pick(self, rows: np.ndarray, rate: float = 1) -> None:
+        """Take rows, which are themselves a sample at `rate`, into this one."""
+        most = 2 * self.sample_size(rows.shape[1])
+        self._thin(min(rate, self._rate))
+        self._picked.append(self._some(rows, self._rate / rate))
         while sum(map(len, self._picked)) > most:
-            self._picked, self._rate = [thinned(self.sample, 0.5)], self._rate / 2
+            self._thin(self._rate / 2)
+
+    def _thin(self, rate: float) -> None:
+        if rate < self._rate:
+            self._picked, self._rate = [self._some(self.sample, rate / self._rate)], rate
+
+    def _some(self, rows: np.ndarray, share: float) -> np.ndarray:
+        return rows[self._rng.choice(len(rows), self._rng.binomial(len(rows), share), False)]
 
     def add(self, block: np.ndarray, weight: np.ndarray | None) -> None:
         if weight is not None:
@@ -78,7 +84,7 @@ class ColumnStatistics:
         if not (self.weight and other.weight):
             vars(self).update(vars(other) if other.weight else {})
             return
-        self._picked = self._picked + other._picked
+        self._pick(other.sample, other._rate)
         gap = other._origin - self._origin
         self._squares += other._squares + 2 * gap * other._sum + other.weight * gap**2
         self._sum += other._sum + other.weight * gap

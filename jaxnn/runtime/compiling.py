@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Hashable
-from contextlib import ExitStack
 from functools import lru_cache, partial, wraps
 from typing import Any
 
@@ -57,17 +56,3 @@ def bounded_jit(
 def jit_for_each_network(function: Function) -> Function:
     """For predictions: they come in few shapes, and one row cannot wait for a full signature."""
     return bounded_jit(function, lambda net, *_: net)
-
-
-def with_settings(function: Function) -> Function:
-    """For another thread: the function under this thread's settings, which JAX keeps for each."""
-    settings: Any = jax.enable_x64, jax.default_device, jax.default_matmul_precision
-    values = [setting.value for setting in settings]
-
-    def call(*arguments: Any) -> Any:
-        with ExitStack() as contexts:
-            for setting, value in zip(settings, values, strict=True):
-                contexts.enter_context(setting(value))
-            return function(*arguments)
-
-    return call

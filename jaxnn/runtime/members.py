@@ -3,7 +3,6 @@
 Whether the members run on threads or under `jax.vmap` is decided here, and nowhere else.
 """
 
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial, wraps
@@ -14,8 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxnn.network import MLP
-from jaxnn.runtime.compiling import bounded_jit, with_settings
+from jaxnn.runtime.compiling import bounded_jit
 from jaxnn.runtime.devices import Hardware, local
+from jaxnn.runtime.threads import core_count, with_settings
 
 Function = Callable[..., Any]
 _TINY, _CACHED_NUMBERS = 2**15, 2**16
@@ -89,7 +89,7 @@ def for_each(
     program, members = _program(function, hardware.compiler_options), _count(stacked)
     if members == 1 or hardware.platform != "cpu":
         return program(shared, stacked)
-    cores = os.cpu_count() or 1
+    cores = core_count()
     size = -(-members // (cores * -(-members // (cores * most_together))))
     # All groups have one size, so as to share one program. The last may overlap its neighbour.
     starts = {new: min(new, members - size) for new in range(0, members, size)}

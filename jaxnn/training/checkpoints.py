@@ -20,7 +20,7 @@ from jaxnn.training.settings import Settings
 from jaxnn.training.state import TrainState
 
 _TRAINING_PER_WRITE = 10  # short epochs share a write, to keep writing near a tenth of the time
-_COUNTERS = "best_epoch", "first_loss", "converged"
+_COUNTERS = "best_epoch", "lowest_epoch", "first_loss", "converged"
 
 
 class Checkpoint(ExitStack):
@@ -107,7 +107,7 @@ def _stacked(state: TrainState) -> dict[str, Any]:
 
 def _upgrade(saved: dict[str, Any], tensors: dict[str, np.ndarray], start: TrainState) -> None:
     """Add what formats 1 and 2 did not store."""
-    saved["progress"]["converged"] = False
+    saved["progress"] |= {"converged": False, "lowest_epoch": saved["progress"]["best_epoch"]}
     known = saved["run"]["settings"] | {"warm_up": 0.25}
     for name, fresh in named_leaves(start.recipe).items():
         tensors[f"recipe.{name}"] = np.array(known.get(name, fresh[0]))
@@ -127,13 +127,9 @@ def _restore(start: TrainState, counters: dict[str, Any], tensors: dict[str, Any
     if scaling := state.scaling:
         inputs = scaling.inputs._replace(limit=tensors.get("scaling.inputs.limit"))
         scaling = saved({"scaling": scaling._replace(inputs=inputs)}, ...)["scaling"]
-    names = [
-        name
-        for name in ("loss", "val_loss", "val_accuracy", "val_r2")
-        if f"history.{name}" in tensors
-    ]
+    names = [name.removeprefix("history.") for name in tensors if name.startswith("history.")]
     history = {name: list(tensors[f"history.{name}"][:, None]) for name in names}
-    best = counters["best_epoch"]
+    lowest = counters["lowest_epoch"]
     return state._replace(
         params=arrays["params"],
         opt_state=arrays["optimizer"],
@@ -142,8 +138,7 @@ def _restore(start: TrainState, counters: dict[str, Any], tensors: dict[str, Any
         history=history,
         epochs=np.array([counters["epoch"]]),
         best_params=arrays["best"],
-        lowest_epoch=state.best_epoch,
-        lowest_loss=history["val_loss"][best - 1] if best else state.lowest_loss,
+        lowest_loss=history["val_loss"][lowest - 1] if lowest else state.lowest_loss,
     )
 
 

@@ -20,7 +20,7 @@ from jaxnn.training.driver import Callback, train
 from jaxnn.training.identity import check_agreement
 from jaxnn.training.planning import plan
 from jaxnn.training.results import FitResult
-from jaxnn.training.settings import checked_settings
+from jaxnn.training.settings import Settings, checked
 
 MAX_MODELS = 4096
 
@@ -105,7 +105,9 @@ def fit(
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be a function of one EpochReport, not {callback!r}.")
         show = None if progress is None else flag("progress", progress)
-        settings = checked_settings(net, [(key, learning_rate, weight_decay)], locals())
+        common = epochs, batch_size, optimizer, params, frozen, dtype, shuffle, patience
+        settings = Settings((key,), (learning_rate,), (weight_decay,), *common, solver)
+        settings = checked(settings, net, validation is not None)
         optional = {"validation": validation, "checkpoint": checkpoint}
         check_agreement(devices.processes, net, settings, optional)
         run, state, settings = plan(net, settings, devices, (x, y, sample_weight), validation)
@@ -156,6 +158,8 @@ def fit_many(
     """
     show = None if progress is None else flag("progress", progress)
     varied = {"key": key, "learning_rate": learning_rate, "weight_decay": weight_decay}
-    settings = checked_settings(net, one_or_several(varied, most=MAX_MODELS), locals())
+    keys, rates, decays = zip(*one_or_several(varied, most=MAX_MODELS), strict=True)
+    common = epochs, batch_size, optimizer, params, frozen, dtype, shuffle, patience
+    settings = checked(Settings(keys, rates, decays, *common), net, validation is not None)
     run, state, _ = plan(net, settings, Devices(None), (x, y, sample_weight), validation)
     return train(run, state, run.results, show=show)

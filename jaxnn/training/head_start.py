@@ -13,8 +13,9 @@ from jaxnn.data.dataset import Dataset
 from jaxnn.data.sources import Arrays, Source
 from jaxnn.data.statistics import measure
 from jaxnn.runtime.buffers import capacity, empty
-from jaxnn.runtime.compiling import PROGRAMS_KEPT, with_settings
+from jaxnn.runtime.compiling import PROGRAMS_KEPT
 from jaxnn.runtime.devices import Devices, Hardware
+from jaxnn.runtime.threads import with_settings
 
 _LONG_TO_READ = 2**23  # numbers
 

@@ -110,7 +110,7 @@ class Descent:
             own, losses = self._moving(state, slice(member, member + 1)), np.zeros((1, 1))
             if alone.any():
                 with closing(self.batching.for_member(member).streamed(state.epoch)) as chunks:
-                    own_tick = tick if member == going.argmax() else int
+                    own_tick = tick if member == going.argmax() else lambda steps: None
                     own, losses = self._train(own, chunks, 1, going[[member]], own_tick, member)
             turns.append((own.params, own.opt_state, own.first_loss, losses))
         params, opt_state, first_loss, losses = members.join(turns)
@@ -190,5 +190,9 @@ class Descent:
         source = self.batching.data.source
         params = members.take(self.devices.collect(state.params), member)
         params = state.scaling.inputs.fold(params) if state.scaling else params
-        outcomes = (backprop(source.net, params, x, y) for x, y, _ in source.checked_batches())
-        return all(np.isfinite(leaf).all() for each in outcomes for leaf in jax.tree.leaves(each))
+        for x, y, weight in source.checked_batches():
+            counted = slice(None) if weight is None else weight > 0
+            outcome = len(x[counted]) and backprop(source.net, params, x[counted], y[counted])
+            if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(outcome)):
+                return False
+        return True

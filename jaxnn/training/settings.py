@@ -1,6 +1,5 @@
-"""The settings of a `fit`, checked. `None` asks for the default."""
+"""The settings of a `fit`, and their checks. `None` asks for the default."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,33 +26,30 @@ from jaxnn.runtime.devices import local
 class Settings:
     """The first three have one entry for each member."""
 
-    keys: tuple[tuple[int, ...], ...]
+    keys: tuple[Any, ...]
     learning_rates: tuple[Any, ...]
     weight_decays: tuple[Any, ...]
     epochs: int | None
     batch_size: int | None
     optimizer: Any
     params: Params | None
-    frozen: tuple[int, ...]
-    dtype: np.dtype
+    frozen: Any
+    dtype: Any
     shuffle: bool
     patience: int | None
-    solver: str
+    solver: str = "adam"
 
     @property
     def frozen_layers(self) -> dict[int, Layer]:
         return {i: self.params.layers[i] for i in self.frozen} if self.params else {}
 
 
-def checked_settings(
-    net: MLP, members: Sequence[tuple[Any, ...]], given: Mapping[str, Any]
-) -> Settings:
-    """`members` has a key, a rate and a decay for each. `given` has the rest by name."""
+def checked(settings: Settings, net: MLP, is_validated: bool) -> Settings:
+    """The same as plain values, or an error that names the bad one."""
     check_network(net)
-    keys, rates, decays = zip(*members, strict=True)
-    optimizer, params, dtype = given["optimizer"], given["params"], given["dtype"]
-    is_validated = given["validation"] is not None
-    if given["patience"] and not is_validated:
+    rates, decays = settings.learning_rates, settings.weight_decays
+    optimizer, params, dtype = settings.optimizer, settings.params, settings.dtype
+    if settings.patience and not is_validated:
         raise ValueError("patience watches the validation loss, so it needs validation=(x, y).")
     if optimizer is not None:
         check_optimizer(optimizer)
@@ -67,18 +63,18 @@ def checked_settings(
         params = params if dtype is None else optax.tree.cast(params, float_dtype(dtype))
         dtype = dtype_of(params)
     return Settings(
-        tuple(tuple(key_numbers(checked_key(key)).tolist()) for key in keys),
+        tuple(tuple(key_numbers(checked_key(key)).tolist()) for key in settings.keys),
         tuple(_if_given(number, "learning_rate", rate) for rate in rates),
         tuple(_if_given(number, "weight_decay", decay, zero=True) for decay in decays),
-        _if_given(positive_integer, "epochs", given["epochs"]),
-        _if_given(positive_integer, "batch_size", given["batch_size"]),
+        _if_given(positive_integer, "epochs", settings.epochs),
+        _if_given(positive_integer, "batch_size", settings.batch_size),
         optimizer,
         params,
-        _frozen_layers(net, params, given["frozen"], is_validated),
+        _frozen_layers(net, params, settings.frozen, is_validated),
         float_dtype(np.float32 if dtype is None else dtype),
-        flag("shuffle", given["shuffle"]),
-        _if_given(positive_integer, "patience", given["patience"]),
-        by_name("solver", given.get("solver", "adam"), {"adam": "adam", "lm": "lm"}),
+        flag("shuffle", settings.shuffle),
+        _if_given(positive_integer, "patience", settings.patience),
+        by_name("solver", settings.solver, {"adam": "adam", "lm": "lm"}),
     )
 
 

@@ -29,9 +29,8 @@ class Validation:
         self.net, self.data = data.source.net, data
         size = data.statistics.largest_batch
         if not isinstance(data.source, Loader):  # in four parts, little of it is padding
-            size = inference_rows(
-                self.net, Batching(data, 1, for_scoring=True).layout.rows // 4 + 1
-            )
+            rows = Batching(data, 1, for_scoring=True).split.rows
+            size = inference_rows(self.net, rows // 4 + 1)
         self.batching = Batching(data, size, for_scoring=True)
         self.most_together = most_together or members.fitting_the_cache(self.net, size)
         self.names: tuple[str, ...] = ("val_loss",)
@@ -110,13 +109,13 @@ def _add_up(
 
     def add(k: Array, totals: Array) -> Array:
         batch = read_step(hardware, data, order, member_weight, k, scaling)
-        return totals + _batch_totals(net, params, batch)
+        return totals + _batch_totals(net, params, batch, scaling)
 
     zeros = jnp.zeros(2 + net.sizes[-1], data.x.dtype)
     return hardware.on_every_device(lax.fori_loop(0, steps, add, zeros))
 
 
-def _batch_totals(net: MLP, params: Params, batch: Batch) -> Array:
+def _batch_totals(net: MLP, params: Params, batch: Batch, scaling: Scaling | None) -> Array:
     x, y, weight = batch
     last = run_layers(net, params, x)[-1]
     if net.objective.targets == "classes":
@@ -126,5 +125,8 @@ def _batch_totals(net: MLP, params: Params, batch: Batch) -> Array:
         by_output = (last.a > 0.5) == (y > 0.5)
     else:  # targets of a loss's own shape have no R²
         by_output = (last.a - y) ** 2 if y.shape == last.a.shape else jnp.zeros_like(last.a)
-    loss = total_loss(net, last, y, weight)
+    # One wild cell must not choose the best epoch.
+    tamed = weight if scaling is None else weight * scaling.ordinariness(x)
+    last.z, last.a = (jnp.where(tamed[:, None] > 0, each, 0.5) for each in (last.z, last.a))
+    loss = total_loss(net, last, y, tamed)
     return jnp.hstack([weight.sum(), loss, (weight[:, None] * by_output).sum(0)])

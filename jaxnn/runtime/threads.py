@@ -1,0 +1,61 @@
+"""Work on other threads."""
+
+import os
+import queue
+import threading
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack
+from typing import Any, TypeVar
+
+import jax
+
+T = TypeVar("T")
+
+
+def core_count() -> int:
+    """Of the cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def with_settings(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For another thread: the function under this thread's settings, which JAX keeps for each."""
+    settings: Any = jax.enable_x64, jax.default_device, jax.default_matmul_precision
+    values = [setting.value for setting in settings]
+
+    def call(*arguments: Any) -> Any:
+        with ExitStack() as contexts:
+            for setting, value in zip(settings, values, strict=True):
+                contexts.enter_context(setting(value))
+            return function(*arguments)
+
+    return call
+
+
+def prefetch(items: Iterator[T]) -> Generator[T, None, None]:
+    """Read the first item now, and each next while the caller works on this one, on a thread."""
+    ready: queue.SimpleQueue[T | BaseException | None] = queue.SimpleQueue()
+    wanted: queue.SimpleQueue[bool] = queue.SimpleQueue()
+
+    def read() -> None:
+        try:
+            for item in items:
+                ready.put(item)
+                if not wanted.get():
+                    return
+            ready.put(None)
+        except BaseException as error:
+            ready.put(error)
+
+    def take() -> Generator[T, None, None]:
+        try:
+            while (item := ready.get()) is not None:
+                if isinstance(item, BaseException):
+                    raise item
+                wanted.put(True)
+                yield item
+        finally:
+            wanted.put(False)
+
+    # A daemon, unlike an executor's thread: a stuck loader must not hold up Ctrl-C.
+    threading.Thread(target=with_settings(read), name="jaxnn-prefetch", daemon=True).start()
+    return take()
