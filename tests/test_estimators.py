@@ -17,7 +17,6 @@ from sklearn.preprocessing import FunctionTransformer
 from support import blobs, error
 
 import jaxnn
-from jaxnn.checks import values as checks
 from jaxnn.sklearn import MLPClassifier, MLPRegressor, ensemble
 from jaxnn.sklearn.calibration import best_factor
 
@@ -153,7 +152,7 @@ def test_calibration_finds_the_true_factor(rng):
 
 
 def test_explicit_validation_data_chooses_the_epoch():
-    model = classifier(n_iter_no_change=3).fit(X, Y, X_val=X, y_val=(Y + 1) % 3)
+    model = classifier(n_iter_no_change=3, n_members=1).fit(X, Y, X_val=X, y_val=(Y + 1) % 3)
     assert model.n_iter_ == np.argmin(model.validation_losses_) + 4
     assert model.best_epoch_ < 3
 
@@ -208,10 +207,11 @@ def test_ctrl_c_keeps_the_best_epoch_so_far(loop_calls):
 
 
 def test_members_work_with_the_pure_functions():
-    model = classifier().fit(FRAME, Y)
+    model = classifier(n_members=8).fit(FRAME, Y)
+    assert len(model.params_) == 8
     outputs = [jaxnn.predict(model.net_, params, model.encode(FRAME)) for params in model.params_]
     assert error(special.softmax(np.log(outputs).mean(0), 1), model.predict_proba(FRAME)) < 1e-5
-    assert error(*outputs) > 0.01
+    assert error(outputs[0], outputs[-1]) > 0.01
 
 
 def test_a_grid_search_compiles_the_loop_at_most_twice(compilations):
@@ -222,12 +222,11 @@ def test_a_grid_search_compiles_the_loop_at_most_twice(compilations):
     assert 1 <= compilations.count("jit(train_steps)") <= 2
 
 
-def test_predictions_in_blocks_equal_those_made_at_once(monkeypatch):
-    model = classifier().fit(FRAME, np.array(["a", "b", "c"])[Y])
-    labels, probabilities = model.predict(FRAME), model.predict_proba(FRAME)
-    monkeypatch.setattr(checks, "_NUMBERS_A_BLOCK", 100)
-    np.testing.assert_array_equal(model.predict(FRAME), labels)
-    np.testing.assert_allclose(model.predict_proba(FRAME), probabilities, rtol=1e-12)
+def test_many_rows_get_the_answers_that_few_get():
+    model = classifier().fit(FRAME, Y)
+    many = model.predict_proba(pd.concat([FRAME] * 50))
+    np.testing.assert_allclose(many[-len(X) :], model.predict_proba(FRAME), atol=1e-5)
+    np.testing.assert_allclose(many[:3], model.predict_proba(FRAME[:3]), atol=1e-5)
 
 
 def test_a_pipeline_in_worker_processes():

@@ -2,8 +2,7 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from itertools import chain
+from collections.abc import Sequence
 from typing import Any, Self
 
 import jax
@@ -20,12 +19,15 @@ from jaxnn.checks.values import blocks
 from jaxnn.network import MLP
 from jaxnn.parameters import Params
 from jaxnn.runtime import members
-from jaxnn.sklearn import ensemble, folds, planning, saving
-from jaxnn.sklearn.recipe import first_params
+from jaxnn.sklearn import ensemble, folds, planning, portfolio, saving
+from jaxnn.sklearn.ensemble import Ensemble
+from jaxnn.sklearn.planning import Plan
 from jaxnn.storage.files import PathLike
-from jaxnn.tables import columns, encoding
+from jaxnn.tables import columns, measuring
 from jaxnn.tables.encoding import Encoded
-from jaxnn.tables.frames import Table, as_table
+from jaxnn.tables.frames import as_table
+from jaxnn.tables.reader import TableReader, read_matrix
+from jaxnn.tables.statistics import LevelStatistics
 from jaxnn.tables.summary import Summary, summarise
 from jaxnn.training.driver import Run, train
 from jaxnn.training.state import TrainState
@@ -39,10 +41,12 @@ class BaseMLP(BaseEstimator, ABC):
     warm_start: bool
     random_state: Any
     verbose: int
+    n_outputs_: int
     loss_curve_: list[float]
     validation_losses_: list[float] | None
     validation_scores_: list[float] | None
-    _stacked: Params
+    _reader: TableReader
+    _ensemble: Ensemble
     _states: tuple[Params, Any] | None  # where partial_fit left each member's optimiser
 
     @abstractmethod
@@ -56,11 +60,19 @@ class BaseMLP(BaseEstimator, ABC):
     @abstractmethod
     def _loss(self) -> Any: ...
 
+    @abstractmethod
+    def _row_errors(self, z: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """What the recipes are picked by."""
+
+    @abstractmethod
+    def _calibrate(self, z: np.ndarray, held_out: Batch) -> None:
+        """Learn how far to trust the ensemble, from its `z` on rows that it was not trained on."""
+
+    def _note_training(self, targets: np.ndarray) -> None:
+        """Called each time that the members have been trained on these."""
+
     def _strata(self, targets: np.ndarray) -> np.ndarray:
         return np.zeros(len(targets), int)
-
-    def _calibrate(self, members: list[Params], held_out: list[Batch]) -> list[Params]:
-        return members
 
     def fit(
         self,
@@ -107,79 +119,89 @@ class BaseMLP(BaseEstimator, ABC):
     ) -> Self:
         before = dict(vars(self))
         try:
-            if is_new:
-                batch, kept = self._learn_table(*data, classes, is_partial)
-            else:
-                planning.check_same_loss(self.net_, self._loss())
-                batch, kept = self._batch(*data)
-            groups = None if groups is None else folds.as_groups(groups, len(kept))[kept]
+            batch, groups = self._training_rows(*data, groups, classes, is_new, is_partial)
             plan = planning.make_plan(
-                self,
-                self._loss(),
-                self._encoder,
-                len(batch.x),
-                is_new=is_new,
-                is_partial=is_partial,
+                self, self._loss(), batch.x.encoder, len(batch.x), is_new, is_partial
             )
             self.net_, self.n_members_ = plan.net, plan.members
-            if is_new:
-                self.loss_curve_ = []
-            held_out, validation = self._hold_out(plan, batch, groups, validation)
+            validation, held_out = validation and self._validation_rows(*validation), []
+            if plan.held_out_rows and not validation:
+                strata, count = self._strata(batch.y), plan.held_out_rows
+                held_out = folds.hold_out(strata, groups, count, plan.folds, self._seed)
             seeds = np.random.SeedSequence([self._seed, len(self.loss_curve_)])
             keys = seeds.generate_state(2 * plan.members).reshape(-1, 2)
             run, solver = ensemble.plan_run(plan, keys.tolist(), batch, held_out, validation)
-            state = solver.init(self._start(keys, is_new), members.stack([plan.recipe]), None)
+            state = solver.init(*self._start(plan, keys, is_new), None)
             if is_partial and not is_new and self._states:
                 state = state._replace(params=self._states[0], opt_state=self._states[1])
             scored = (
-                [validation] * plan.members if validation else [_take(batch, f) for f in held_out]
+                [validation] if validation else [ensemble.take(batch, rows) for rows in held_out]
             )
             state = train(run, state, lambda state: state, show=bool(self.verbose))
         except BaseException as error:
             vars(error).pop("__notes__", None)  # they speak of `result`; here, we hold the result
             state = vars(error).pop("result", None)
             if isinstance(error, KeyboardInterrupt) and state and state.epoch:
-                self._keep(run, state, scored, is_partial)
+                self._keep(plan, run, state, batch.y, scored, is_partial)
             else:
                 self.__dict__ = before  # a refused call leaves the earlier model whole
             raise
-        return self._keep(run, state, scored, is_partial)
+        return self._keep(plan, run, state, batch.y, scored, is_partial)
 
-    def _learn_table(
-        self, X: Any, y: Any, sample_weight: Any, classes: Any, is_partial: bool
+    def _training_rows(
+        self, X: Any, y: Any, weight: Any, groups: Any, classes: Any, is_new: bool, is_partial: bool
     ) -> tuple[Batch, np.ndarray]:
-        """Start afresh: recognise the columns and the targets, and measure them."""
-        table = as_table(X)
+        """Read the rows, learn from them how to read others, and number their groups."""
+        if is_new:
+            table = as_table(X)
+            kinds = columns.recognise(table, is_partial)
+            matrix = read_matrix(table, kinds)
+            self._start_afresh(table.names, len(kinds))
+        else:
+            planning.check_same_loss(self.net_, self._loss())
+            matrix = self._matrix(X)
         if y is None:
             raise ValueError("This estimator requires y to be passed, but the target y is None.")
-        self.n_features_in_, self._names = table.shape[1], table.names
-        self.__dict__.pop("feature_names_in_", None)
-        if table.names and all(isinstance(name, str) for name in table.names):
-            self.feature_names_in_ = np.array(table.names, object)
-        self._columns = columns.recognise(table)
-        if is_partial:  # later batches may fill a column that is empty in this one
-            as_number = columns.Column("number")
-            self._columns = [as_number if c.kind == "empty" else c for c in self._columns]
-        matrix = self._read(table)
-        weight = _checked_weights(sample_weight, matrix.shape[0])
-        self._learn_targets(y, weight, classes)
-        matrix, targets, weight, kept = _counted_rows(matrix, *self._targets(y, weight))
-        self._encoder = encoding.measure(
-            matrix, self._columns, planning.embedding_size(self), is_partial
+        weight = _checked_weights(weight, matrix.shape[0])
+        groups = None if groups is None else folds.as_groups(groups, matrix.shape[0])
+        if is_new:
+            self._learn_targets(y, weight, classes)
+        matrix, y, weight, groups = _counted_rows(matrix, *self._targets(y, weight), groups)
+        groups = np.arange(len(y)) if is_partial else folds.with_repeats(groups, matrix, y)
+        levels = (
+            LevelStatistics.blank(kinds, self.n_outputs_) if is_new else self._reader.statistics
         )
+        if is_partial and not is_new:  # one batch says less than the statistics that there are
+            matrix = levels.append(matrix)
+        else:
+            levels, matrix = levels.learn(matrix, y, weight, groups)
+        if is_new:
+            encoder = measuring.measure(matrix, kinds, planning.embedding_size(self), is_partial)
+            self._reader = TableReader(table.names, kinds, levels, encoder)
+        else:
+            self._reader = self._reader._replace(statistics=levels).widened(matrix)
+        return Batch(Encoded(self._reader.encoder, matrix), y, weight), groups
+
+    def _start_afresh(self, names: list[Any] | None, count: int) -> None:
+        self.n_features_in_, self.loss_curve_ = count, []
         self._seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        return Batch(Encoded(self._encoder, matrix), targets, weight), kept
+        self.__dict__.pop("feature_names_in_", None)
+        if names and all(isinstance(name, str) for name in names):
+            self.feature_names_in_ = np.array(names, object)
 
-    def _batch(self, X: Any, y: Any, sample_weight: Any) -> tuple[Batch, np.ndarray]:
-        matrix = self._inputs(X).matrix
-        weight = _checked_weights(sample_weight, matrix.shape[0])
-        matrix, targets, weight, kept = _counted_rows(matrix, *self._targets(y, weight))
-        return Batch(Encoded(self._encoder, matrix), targets, weight), kept
+    def _validation_rows(self, X: Any, y: Any, weight: Any) -> Batch:
+        try:
+            matrix = self._matrix(X)
+            weight = _checked_weights(weight, matrix.shape[0])
+            matrix, y, weight = _counted_rows(matrix, *self._targets(y, weight))
+        except ValueError as error:
+            raise ValueError(f"In the validation data: {error}") from None
+        return Batch(self._reader.inputs(matrix), y, weight)
 
-    def _inputs(self, X: Any) -> Encoded:
+    def _matrix(self, X: Any) -> Any:
         table, name = as_table(X), type(self).__name__
-        if self._names is not None:
-            table = table.select(self._names)
+        if self._reader.names is not None:
+            table = table.select(self._reader.names)
         if table.shape[1] != self.n_features_in_:
             raise ValueError(
                 f"X has {table.shape[1]} features, but {name} is expecting "
@@ -191,81 +213,71 @@ class BaseMLP(BaseEstimator, ABC):
                 "Its columns are taken by position.",
                 stacklevel=4,
             )
-        matrix = self._read(table)
-        columns.warn_of_lost_columns(table, matrix, self._columns)
-        return Encoded(self._encoder, matrix)
-
-    def _read(self, table: Table) -> Any:
-        matrix = columns.read(table, self._columns)
-        encoding.check_no_infinity(matrix, table.names)
+        matrix = read_matrix(table, self._reader.columns)
+        columns.warn_of_lost_columns(table, matrix, self._reader.columns)
         return matrix
 
-    def _hold_out(
-        self, plan: planning.Plan, batch: Batch, groups: np.ndarray | None, validation: Any
-    ) -> tuple[list[np.ndarray], Batch | None]:
-        try:
-            validation = validation and self._batch(*validation)[0]
-        except ValueError as error:
-            raise ValueError(f"In the validation data: {error}") from None
-        held_out = []
-        if plan.held_out_rows and not validation:
-            groups = folds.with_repeats(groups, batch.x.matrix, batch.y)
-            strata = self._strata(batch.y)
-            held_out = folds.hold_out(strata, groups, plan.held_out_rows, plan.members, self._seed)
-        return held_out, validation
-
-    def _start(self, keys: np.ndarray, is_new: bool) -> Params:
+    def _start(self, plan: Plan, keys: np.ndarray, is_new: bool) -> tuple[Params, Any]:
+        """Each member's parameters, and its recipe."""
+        recipes = [recipe for recipe in plan.recipes for _ in range(plan.folds)]
         if not is_new:
-            return self._stacked
-        return members.stack(
-            [first_params(self.net_, key, self._encoder.deviation) for key in keys]
-        )
+            return self._ensemble.stacked, members.stack(recipes)
+        deviation = self._reader.encoder.deviation
+        each = zip(keys, recipes, strict=True)
+        params = [portfolio.first_params(plan.net, k, r.amplitude, deviation) for k, r in each]
+        return members.stack(params), members.stack(recipes)
 
-    def _keep(self, run: Run, state: TrainState, held_out: list[Batch], is_partial: bool) -> Self:
-        self._stacked = run.best(state)
-        if held_out:
-            self._stacked = members.stack(self._calibrate(self.params_, held_out))
-        self._stacked = jax.device_put(self._stacked)
+    def _keep(
+        self, plan: Plan, run: Run, state: TrainState, y: Any, scored: list[Batch], is_partial: bool
+    ) -> Self:
+        self._ensemble = Ensemble(jax.device_put(run.best(state)), np.arange(plan.members))
         self._states = (state.params, state.opt_state) if is_partial else None
-        losses, *scores = (curve.mean(0).tolist() for curve in state.curves().values())
-        self.n_iter_ = state.epoch
-        self.best_epoch_ = len(self.loss_curve_) + int(state.best_epoch[0] or state.epoch)
+        self._note_training(y)
+        if scored:
+            z, held_out = ensemble.held_out_z(plan, self._ensemble.stacked, scored)
+
+            def error(z: np.ndarray) -> float:
+                return np.average(self._row_errors(z, held_out.y), weights=held_out.weight)
+
+            recipes = portfolio.choose(z, error, plan.members)
+            picks = np.sort(recipes * plan.folds + np.arange(plan.members) % plan.folds)
+            self._ensemble = self._ensemble._replace(picks=picks)
+            self._calibrate(
+                np.tensordot(np.bincount(recipes, minlength=len(z)), z, 1) / len(picks), held_out
+            )
+        # A member that has stopped stays at its last values.
+        latest = np.minimum(np.arange(state.epoch), state.epochs[:, None] - 1)
+        curves = (np.take_along_axis(curve, latest, 1) for curve in state.curves().values())
+        losses, *scores = (curve.mean(0).tolist() for curve in curves)
+        best = int(state.best_epoch[self._ensemble.picks].max()) or state.epoch
+        self.n_iter_, self.best_epoch_ = state.epoch, len(self.loss_curve_) + best
         self.loss_curve_ = self.loss_curve_ + losses
         self.validation_losses_, self.validation_scores_ = scores or (None, None)
         return self
 
-    def _predict(self, X: Any, finish: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """Apply `finish` to the members' mean `z`, a block at a time so as to stay in the cache."""
+    def _inputs(self, X: Any) -> Encoded:
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
-        z = ensemble.mean_z(self.net_, self._stacked, self._inputs(X))
-        # In Fortran's order, NumPy is several times as quick at sums along short rows.
-        parts = (finish(z[block].astype(np.float64, order="F")) for block in blocks(*z.shape))
-        first = next(parts)
-        if len(first) == len(z):
-            return np.ascontiguousarray(first)
-        outputs = np.empty((len(z), *first.shape[1:]), first.dtype)
-        for block, part in zip(blocks(*z.shape), chain([first], parts), strict=True):
-            outputs[block] = part
-        return outputs
+        return self._reader.inputs(self._matrix(X))
+
+    def _z(self, inputs: Encoded) -> np.ndarray:
+        return self._ensemble.mean_z(self.net_, inputs)
 
     def encode(self, X: Any) -> np.ndarray:
         """Return the inputs that `net_` reads, for use with the pure functions."""
-        check_is_fitted(self)
         inputs = self._inputs(X)
         return np.concatenate([inputs[block] for block in blocks(*inputs.shape)])
 
     @property
     def columns_(self) -> Summary:
         """What became of each column: its `name`, its `kind` and a `note`. Prints as a table."""
-        names = self._names or list(range(self.n_features_in_))
-        return summarise(names, self._columns, self._encoder)
+        return summarise(self._reader)
 
     @property
     def params_(self) -> list[Params]:
-        """Each member's parameters."""
-        stacked = jax.device_get(self._stacked)
-        return [members.take(stacked, i) for i in range(len(stacked.layers[0].w))]
+        """The picked members' parameters. One that counts for more is there several times."""
+        stacked = jax.device_get(self._ensemble.stacked)
+        return [members.take(stacked, i) for i in self._ensemble.picks.tolist()]
 
     @property
     def loss_(self) -> float:
@@ -283,17 +295,12 @@ class BaseMLP(BaseEstimator, ABC):
         return saving.load(path, cls, custom)
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_stacked")
+        return hasattr(self, "_ensemble")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.allow_nan = True
         return tags
-
-
-def _take(batch: Batch, rows: np.ndarray) -> Batch:
-    x = Encoded(batch.x.encoder, batch.x.matrix[rows])
-    return Batch(x, batch.y[rows], None if batch.weight is None else batch.weight[rows])
 
 
 def _checked_weights(sample_weight: Any, rows: int) -> np.ndarray | None:
@@ -307,15 +314,14 @@ def _checked_weights(sample_weight: Any, rows: int) -> np.ndarray | None:
     return weight / weight.max()
 
 
-def _counted_rows(matrix: Any, targets: np.ndarray, weight: np.ndarray | None) -> tuple[Any, ...]:
+def _counted_rows(matrix: Any, targets: np.ndarray, weight: Any, *others: Any) -> tuple[Any, ...]:
     """Leave out the rows of weight zero, so that they have no say even in the scaling."""
     if len(targets) != matrix.shape[0]:
         raise ValueError(
             f"X has {matrix.shape[0]} rows, but y has {len(targets)}. Give one entry a row."
         )
     if weight is None or weight.all():
-        return matrix, targets, weight, np.ones(len(targets), bool)
+        return matrix, targets, weight, *others
     if not weight.any():
         raise ValueError("Every row's weight is zero. Check class_weight and sample_weight.")
-    kept = weight > 0
-    return matrix[kept], targets[kept], weight[kept], kept
+    return tuple(a if a is None else a[weight > 0] for a in (matrix, targets, weight, *others))

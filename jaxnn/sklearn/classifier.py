@@ -3,16 +3,16 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
+import jax
 import numpy as np
 from scipy import special
 from sklearn.base import ClassifierMixin
 
 from jaxnn.activations import Activation
 from jaxnn.checks.batches import Batch
-from jaxnn.parameters import Params
 from jaxnn.sklearn import labels
 from jaxnn.sklearn.base import BaseMLP
-from jaxnn.sklearn.calibration import calibrated
+from jaxnn.sklearn.calibration import best_factor, with_factor
 
 
 class MLPClassifier(ClassifierMixin, BaseMLP):
@@ -21,18 +21,20 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     Every `"auto"` follows a rule on the size of the data.
 
     Args:
-        hidden_layer_sizes: The number of units in each hidden layer.
+        hidden_layer_sizes: The number of units in each hidden layer. Two layers of 64, or
+            three of 128 from 10,000 rows.
         activation: One of jaxnn's, or scikit-learn's `"identity"` or `"logistic"`.
         class_weight: `"balanced"`, or a dictionary from label to weight.
-        n_members: How many networks to train and average.
+        n_members: How many networks to train: 16, or fewer on a large table. More bring more
+            recipes.
         embedding_size: How many extra inputs describe each numeric column. 0 turns them off.
         dropout: The share of hidden units dropped in training.
-        weight_decay: AdamW's decay.
+        weight_decay: AdamW's decay. By default each recipe has its own.
         batch_size: Rows a step.
-        learning_rate_init: The peak rate.
+        learning_rate_init: The peak rate. By default each recipe has its own.
         max_iter: The number of epochs, unless training stops early.
-        early_stopping: Whether each member holds out some rows, so that the best epoch is kept.
-        validation_fraction: The share of rows that each holds out.
+        early_stopping: Whether rows are held out, to choose the epochs and the recipes by.
+        validation_fraction: The share of rows in each fold.
         n_iter_no_change: Stop after this many epochs without a lower held-out loss.
         shuffle: Whether each epoch takes the rows in a new order.
         warm_start: Whether `fit` goes on from the fitted weights and preprocessing.
@@ -43,12 +45,12 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         classes_: The labels, in the order of `predict_proba`'s columns.
         columns_: What became of each column.
         net_: The `jaxnn.MLP` that all members share. It reads `encode(X)`.
-        params_: Each member's parameters.
+        params_: The picked members' parameters, each as many times as it was picked.
         loss_curve_: The members' mean training loss, for each epoch since the start.
         validation_losses_: Their mean held-out loss for each epoch of the last `fit`, or `None`.
         validation_scores_: Likewise, their mean accuracy, or R² in the regressor.
         n_iter_: How many epochs the last call ran.
-        best_epoch_: The epoch that was kept, counting from 1.
+        best_epoch_: The latest epoch that a picked member was kept from, counting from 1.
 
     Examples:
         >>> from jaxnn.sklearn import MLPClassifier
@@ -65,8 +67,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         class_weight: dict[Any, float] | str | None = None,
         n_members: int | str = "auto",
         embedding_size: int | str = "auto",
-        dropout: float = 0.05,
-        weight_decay: float = 0.05,
+        dropout: float = 0.0,
+        weight_decay: float | str = "auto",
         batch_size: int | str = "auto",
         learning_rate_init: float | str = "auto",
         max_iter: int | str = "auto",
@@ -112,28 +114,30 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """The logarithm of `predict_proba`."""
-        return self._predict(X, self._log_probabilities)
+        return np.ascontiguousarray(self._log_probabilities(self._z(self._inputs(X))))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each class's probability, shaped (rows, classes)."""
-        return self._predict(X, lambda z: np.exp(self._log_probabilities(z)))
+        logarithms = self.predict_log_proba(X)
+        return np.exp(logarithms, logarithms)
 
     def predict(self, X: Any) -> np.ndarray:
         """The most probable label or, for multi-label targets, a 0 or 1 for each label."""
-        return self._predict(X, self._labels)
+        z = self._z(self._inputs(X))
+        if self._multilabel:
+            return (z > 0).astype(int)
+        return self.classes_[z.argmax(1) if self.n_outputs_ > 1 else (z[:, 0] > 0).astype(int)]
 
     def _log_probabilities(self, z: np.ndarray) -> np.ndarray:
+        # In Fortran's order, NumPy is several times as quick at sums along short rows.
+        z = z.astype(np.float64, order="F")
         if self._multilabel:
             return special.log_expit(z)
         if self.n_outputs_ == 1:
             return special.log_expit(np.hstack([-z, z]))
         z -= z.max(1, keepdims=True)
-        return z - np.log(np.exp(z).sum(1, keepdims=True))
-
-    def _labels(self, z: np.ndarray) -> np.ndarray:
-        if self._multilabel:
-            return (z > 0).astype(int)
-        return self.classes_[z.argmax(1) if self.n_outputs_ > 1 else (z[:, 0] > 0).astype(int)]
+        z -= np.log(np.exp(z).sum(1, keepdims=True))
+        return z
 
     def _learn_targets(self, y: Any, weight: np.ndarray | None, classes: Any) -> None:
         y = labels.as_labels(y, warn=False)
@@ -187,8 +191,16 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     def _strata(self, targets: np.ndarray) -> np.ndarray:
         return super()._strata(targets) if self._multilabel else targets.ravel()
 
-    def _calibrate(self, members: list[Params], held_out: list[Batch]) -> list[Params]:
-        return calibrated(self.net_, members, held_out)
+    def _row_errors(self, z: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """The squared error, which a few confident mistakes sway less than they do the loss."""
+        if targets.ndim == 2:
+            return ((special.expit(z) - targets) ** 2).sum(1)
+        chances = np.exp(self._log_probabilities(z))
+        return (chances**2).sum(1) - 2 * chances[np.arange(len(z)), targets] + 1
+
+    def _calibrate(self, z: np.ndarray, held_out: Batch) -> None:
+        stacked = with_factor(self._ensemble.stacked, best_factor(z, *held_out[1:]))
+        self._ensemble = self._ensemble._replace(stacked=jax.device_put(stacked))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -2,12 +2,13 @@
 
 import math
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from scipy import sparse
 
 from jaxnn.checks.batches import Batch
 from jaxnn.data.batching import Batching
@@ -17,18 +18,43 @@ from jaxnn.data.statistics import measure
 from jaxnn.forward_pass import run_layers
 from jaxnn.network import MLP
 from jaxnn.parameters import Params
-from jaxnn.runtime.compiling import jit_for_each_network
+from jaxnn.runtime.compiling import bounded_jit, jit_for_each_network
 from jaxnn.runtime.devices import Devices
 from jaxnn.sklearn.planning import Plan
+from jaxnn.tables.encoding import Encoded, Encoder
 from jaxnn.training.driver import Run
 from jaxnn.training.minibatch import Descent
 from jaxnn.training.prediction import in_parts, inference_rows
 from jaxnn.training.stopping import EarlyStopping
 from jaxnn.training.validation import Validation
 
-RESIDENT_BYTES = 2**31  # larger inputs are encoded afresh each epoch, a chunk at a time
-TOLERANCE = 0.02  # of the epochs this close to the best loss, the last is kept
+RESIDENT_BYTES = 2**31  # on a CPU, larger inputs are encoded afresh each epoch, a chunk at a time
+MOST_TOLERANCE = 0.15  # of the epochs this close to a recipe's best loss, the last is kept
+_WEIGHTS_TOGETHER = 2**18  # of members that share each operation, and so a core's cache
+_MOST_HELD_OUT_NUMBERS = 2**24  # outputs that are enough to pick the recipes by
 _FEW_ROWS = 8
+_MANY_ROWS = 10_000  # that repay compiling the encoder for the device
+
+
+class Ensemble(NamedTuple):
+    """All the trained members, and those that were picked. The picked ones' `z` is averaged."""
+
+    stacked: Params
+    picks: np.ndarray  # in order; a member may be picked several times, or never
+
+    def mean_z(self, net: MLP, x: Encoded) -> np.ndarray:
+        """For any number of rows."""
+        shares = np.bincount(self.picks, minlength=len(self.stacked.layers[0].w)) / len(self.picks)
+        forward, rows = partial(_mean_z, net, self.stacked, shares.astype(np.float32)), len(x)
+        sizes = rows, _rows_at_once(net, rows), np.dtype(np.float32)
+        if rows < _MANY_ROWS:
+            return in_parts(forward, lambda start, stop: x[start:stop], *sizes)
+        encoder = jax.device_put(x.encoder._replace(median=np.zeros(0), spread=np.zeros(0)))
+        return in_parts(
+            lambda scaled: forward(_expand(encoder, scaled)),
+            lambda start, stop: x.encoder.scale(x.matrix[start:stop]),
+            *sizes,
+        )
 
 
 def plan_run(
@@ -38,44 +64,76 @@ def plan_run(
     data, scored = _dataset(plan.net, batch), validation and _dataset(plan.net, validation)
     if folds:
         is_held = np.array([np.bincount(fold, minlength=len(batch.x)) > 0 for fold in folds])
+        is_held = np.tile(is_held, (len(plan.recipes), 1))
         data, scored = data.weighted(~is_held), data.weighted(is_held)
     batching = Batching(data, plan.batch_size, plan.epochs, plan.shuffle, keys, same_order=True)
-    # Members that overfit a little do so in different ways, which their mean cancels. And on a
-    # small table, each one's own few rows would choose the best epoch badly.
-    tolerance = 0 if plan.net.objective.targets == "counts" else TOLERANCE  # its zero means nothing
-    stopping = EarlyStopping(plan.patience if scored else None, tolerance, together=True)
-    solver = Descent(plan.net, batching)
-    return Run(
-        plan.net, data, solver, plan.epochs, Validation(scored) if scored else None, stopping
-    ), solver
+    # Members that overfit a little do so in different ways, which the mean of many cancels. And on
+    # a small table, each one's own few rows would choose the best epoch badly.
+    tolerance = min(MOST_TOLERANCE, 0.01 * plan.members)
+    if plan.net.objective.targets == "counts":  # that loss's zero means nothing
+        tolerance = 0
+    stopping = EarlyStopping(plan.patience if scored else None, tolerance, together=plan.folds)
+    together = min(plan.folds, max(1, _WEIGHTS_TOGETHER // plan.net.weight_count))
+    solver = Descent(plan.net, batching, together)
+    validator = Validation(scored, together) if scored else None
+    return Run(plan.net, data, solver, plan.epochs, validator, stopping), solver
+
+
+def take(batch: Batch, rows: Any) -> Batch:
+    x = Encoded(batch.x.encoder, batch.x.matrix[rows])
+    return Batch(x, batch.y[rows], None if batch.weight is None else batch.weight[rows])
+
+
+def held_out_z(plan: Plan, stacked: Params, scored: list[Batch]) -> tuple[np.ndarray, Batch]:
+    """Each recipe's last `z` on held-out rows, and those rows.
+
+    `scored` has a batch for each fold, or one batch that no member was trained on.
+    """
+    most = max(100, _MOST_HELD_OUT_NUMBERS // (plan.members * plan.net.sizes[-1]))
+    scored = [take(batch, slice(None, None, 1 + len(batch.x) // most)) for batch in scored]
+    groups, z = np.arange(plan.members).reshape(len(plan.recipes), len(scored), -1), []
+    for batch, by_recipe in zip(scored, groups.swapaxes(0, 1), strict=True):
+        z.append([Ensemble(stacked, picks).mean_z(plan.net, batch.x) for picks in by_recipe])
+    matrices = [batch.x.matrix for batch in scored]
+    matrix = sparse.vstack(matrices) if sparse.issparse(matrices[0]) else np.vstack(matrices)
+    y = np.concatenate([batch.y for batch in scored])
+    weight = np.concatenate([np.ones(len(y)) if w is None else w for _, y, w in scored])
+    return np.concatenate(z, 1), Batch(Encoded(scored[0].x.encoder, matrix), y, weight)
 
 
 def _dataset(net: MLP, batch: Batch) -> Dataset:
     """Of rows that have been checked already."""
     devices, size = Devices(None), 4 * math.prod(batch.x.shape)
-    streamed = size > RESIDENT_BYTES or not devices.can_hold(size)
+    most = RESIDENT_BYTES * (1 if devices.hardware.platform == "cpu" else 4)
+    streamed = size > most or not devices.can_hold(size)
     return Dataset(
         Arrays(net, np.dtype(np.float32), batch, streamed), measure([batch], "y"), devices
     )
 
 
-def mean_z(net: MLP, members: Params, x: Any) -> np.ndarray:
-    """The mean of the stacked members' last `z`, for any number of rows."""
-    forward, size = partial(_mean_z, net, members), _rows_at_once(net, len(x))
-    return in_parts(forward, lambda start, stop: x[start:stop], len(x), size, np.dtype(np.float32))
-
-
 def _rows_at_once(net: MLP, rows: int) -> int:
     # Few rows all take one program, so that a row's result does not depend on its company.
-    least = 512 if max(net.sizes) < 2**13 else 64
-    return _FEW_ROWS if rows <= 64 else max(least, min(2048, inference_rows(net, rows)))
+    if rows <= 64:
+        return _FEW_ROWS
+    return inference_rows(net, 512 if rows < _MANY_ROWS else rows)
+
+
+@bounded_jit
+def _expand(encoder: Encoder, scaled: Array) -> Array:
+    with jax.default_matmul_precision("highest"):  # faint components are small differences
+        return encoder.expand(scaled, jnp)
 
 
 @jit_for_each_network
-def _mean_z(net: MLP, members: Params, x: Array) -> Array:
+def _mean_z(net: MLP, stacked: Params, shares: Array, x: Array) -> Array:
     def last_z(params: Params) -> Array:
         return run_layers(net, params, x)[-1].z
 
-    # A loop keeps each member's layers in the cache, but takes longer to start than few rows take.
-    each = jax.vmap(last_z)(members) if len(x) == _FEW_ROWS else lax.map(last_z, members)
-    return jnp.mean(each, 0)
+    def add(total: Array, member: tuple[Params, Array]) -> tuple[Array, None]:
+        params, share = member
+        return lax.cond(share > 0, lambda: total + share * last_z(params), lambda: total), None
+
+    # A loop skips the members without a share, but takes longer to start than few rows take.
+    if len(x) == _FEW_ROWS:
+        return (shares[:, None, None] * jax.vmap(last_z)(stacked)).sum(0)
+    return lax.scan(add, jnp.zeros((len(x), net.sizes[-1]), x.dtype), (stacked, shares))[0]

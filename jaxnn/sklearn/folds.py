@@ -1,4 +1,4 @@
-"""Which rows each member holds out, so that they tell how it will do on new ones."""
+"""Which rows the members hold out, so that they tell how it will do on new ones."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -34,9 +34,9 @@ def with_repeats(groups: np.ndarray | None, matrix: Any, y: np.ndarray) -> np.nd
 
 
 def hold_out(
-    strata: np.ndarray, groups: np.ndarray, count: int, members: int, seed: int
+    strata: np.ndarray, groups: np.ndarray, count: int, folds: int, seed: int
 ) -> list[np.ndarray]:
-    """For each member, about `count` rows of its own: whole groups, with every stratum's share."""
+    """For each fold, about `count` rows: whole groups, with every stratum's share."""
     if 0 < len(strata) - np.bincount(strata).max() < min(_FEW, len(strata) / 10):
         return []  # a rare class needs all its rows, and so few would choose the epoch by luck
     # A group counts towards the rarest stratum in it.
@@ -47,7 +47,7 @@ def hold_out(
     count = min(max(1, round(count * len(own) / len(groups))), len(line) - 1)
     if count < 1:
         return []
-    parts = (line.take(np.arange(m * count, (m + 1) * count), mode="wrap") for m in range(members))
+    parts = (line.take(np.arange(m * count, (m + 1) * count), mode="wrap") for m in range(folds))
     return [np.flatnonzero(np.isin(groups, part)) for part in parts]
 
 

@@ -1,33 +1,44 @@
 """From an estimator's parameters to a plan: check them, and apply the rule for each "auto"."""
 
 import math
+from functools import partial
 from numbers import Integral
 from typing import Any, NamedTuple
 
 from jaxnn.checks.arguments import flag, is_several, number, positive_integer
 from jaxnn.network import MLP
-from jaxnn.sklearn.recipe import TableRecipe, table_recipe
+from jaxnn.runtime.devices import Devices
+from jaxnn.sklearn import portfolio
+from jaxnn.sklearn.recipe import TableRecipe
 from jaxnn.tables.encoding import Encoder
 from jaxnn.training.fitting import MAX_MODELS
 
-MOST_MEMBERS = 6
-MOST_HELD_OUT = 5000  # rows for each member
+MOST_MEMBERS = 16
+MOST_FOLDS = 4
+MOST_HELD_OUT = 5000  # rows in each fold
 MOST_WEIGHTS = 2**23  # by default, in all the members; training keeps about ten copies of each
 MAX_EMBEDDING = 256
 LARGE = 10_000  # rows
-WORK = 5e12  # floating-point operations that a fit aims to stay under: a minute on two cores
+WORK = 1e12  # floating-point operations that a fit on a CPU aims to stay under
+ACCELERATED = 200  # times as many on any other device
 _ACTIVATIONS = {"identity": "linear", "logistic": "sigmoid"}  # scikit-learn's names, and ours
 
 
 class Plan(NamedTuple):
+    """Each recipe trains one member for each fold. The members are in order of their recipes."""
+
     net: MLP
-    members: int
-    held_out_rows: int  # by each member
+    recipes: list[TableRecipe]
+    folds: int
+    held_out_rows: int  # in each fold
     epochs: int
     batch_size: int
     shuffle: bool
     patience: int
-    recipe: TableRecipe
+
+    @property
+    def members(self) -> int:
+        return len(self.recipes) * self.folds
 
 
 def embedding_size(estimator: Any) -> int | None:
@@ -49,14 +60,13 @@ def check_same_loss(net: MLP, loss: Any) -> None:
 
 
 def make_plan(
-    estimator: Any, loss: Any, encoder: Encoder, rows: int, *, is_new: bool, is_partial: bool
+    estimator: Any, loss: Any, encoder: Encoder, rows: int, is_new: bool, is_partial: bool
 ) -> Plan:
     def given_or(name: str, by_rule: Any, check: Any = positive_integer) -> Any:
         value = getattr(estimator, name)
         return by_rule if _is_auto(value) else check(name, value)
 
-    units = 128 if rows < LARGE else 256
-    hidden = (min(units, max(16, MOST_WEIGHTS // 2 // len(encoder.mean))), units, units)
+    hidden = _hidden_sizes(rows, len(encoder.mean))
     hidden = given_or(
         "hidden_layer_sizes", hidden if is_new else estimator.net_.sizes[1:-1], _sizes
     )
@@ -69,19 +79,24 @@ def make_plan(
     )
     size = given_or("batch_size", min(1024, 2 ** round(math.log2(rows) / 2 + 1)))
     size = min(size, rows)
-    affordable = WORK / (6 * net.weight_count * rows)  # epochs, for all the members together
-    wanted = max(40 if rows < LARGE else 60, math.ceil(900 / math.ceil(rows / size)))
+    work = WORK * (1 if Devices(None).hardware.platform == "cpu" else ACCELERATED)
+    affordable = work / (6 * net.weight_count * rows)  # epochs, for all the members together
+    wanted = max(30, math.ceil(700 / math.ceil(rows / size)))
     epochs = given_or("max_iter", max(10, min(wanted, 300, int(affordable / 2))))
-    # An even number shares two cores evenly.
-    members = max(
-        1, min(MOST_MEMBERS, 2 * round(affordable / epochs / 2), MOST_WEIGHTS // net.weight_count)
-    )
+    most = min(MOST_MEMBERS, affordable / epochs, MOST_WEIGHTS / net.weight_count)
+    members = 2 ** max(0, round(math.log2(most)))
     members = given_or("n_members", members if is_new else estimator.n_members_)
     _check_ensemble(estimator, net, members, is_new)
+    folds = max(k for k in range(1, MOST_FOLDS + 1) if members % k == 0 and k * k <= members)
 
-    rate = 0.012 * min(1, math.sqrt(128 / max(hidden, default=1))) / (3 if is_partial else 1)
-    rate = given_or("learning_rate_init", rate, number)
-    decay = number("weight_decay", estimator.weight_decay, zero=True)
+    def recipe(style: portfolio.Style) -> TableRecipe:
+        rate = style.rate * min(1, math.sqrt(128 / max(hidden, default=1)))
+        style = style._replace(
+            rate=given_or("learning_rate_init", rate / (3 if is_partial else 1), number),
+            decay=given_or("weight_decay", style.decay, partial(number, zero=True)),
+        )
+        return portfolio.table_recipe(style, encoder, rows, size, None if is_partial else epochs)
+
     held_out = given_or(
         "validation_fraction",
         min(MOST_HELD_OUT, rows // 10),
@@ -89,14 +104,19 @@ def make_plan(
     )
     return Plan(
         net,
-        members,
+        [recipe(style) for style in portfolio.styles(members // folds)],
+        folds,
         held_out if flag("early_stopping", estimator.early_stopping) and not is_partial else 0,
         1 if is_partial else epochs,
         size,
         flag("shuffle", estimator.shuffle),
-        given_or("n_iter_no_change", max(5, round(0.3 * epochs))),
-        table_recipe(rate, decay, encoder.deviation, rows, size, None if is_partial else epochs),
+        given_or("n_iter_no_change", max(5, round(0.4 * epochs))),
     )
+
+
+def _hidden_sizes(rows: int, inputs: int) -> tuple[int, ...]:
+    first, *others = (64, 64) if rows < LARGE else (128, 128, 128)
+    return min(first, max(16, MOST_WEIGHTS // 2 // inputs)), *others
 
 
 def _is_auto(value: Any) -> bool:

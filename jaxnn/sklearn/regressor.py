@@ -10,10 +10,13 @@ from jaxnn import losses
 from jaxnn.activations import Activation
 from jaxnn.checks.arguments import by_name, number
 from jaxnn.checks.arrays import as_numbers
+from jaxnn.checks.batches import Batch
 from jaxnn.checks.targets import check_targets
 from jaxnn.checks.values import check_finite
 from jaxnn.sklearn.base import BaseMLP
+from jaxnn.sklearn.intervals import ErrorModel, fit_errors
 
+_MARGIN = 0.5  # predictions may pass the training targets by this share of their range
 _LOSSES = {"squared_error": "mse", "absolute_error": "mae"} | {
     name: name for name in ("huber", "quantile", "poisson")
 }
@@ -35,6 +38,9 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
         target_scale_: For each target. The losses in `loss_curve_` are those of scaled targets.
     """
 
+    _target_range: np.ndarray  # the least and the greatest of the scaled targets in training
+    _errors: ErrorModel | None
+
     def __init__(
         self,
         hidden_layer_sizes: Sequence[int] | int | str = "auto",
@@ -45,8 +51,8 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
         delta: float = 1.0,
         n_members: int | str = "auto",
         embedding_size: int | str = "auto",
-        dropout: float = 0.05,
-        weight_decay: float = 0.05,
+        dropout: float = 0.0,
+        weight_decay: float | str = "auto",
         batch_size: int | str = "auto",
         learning_rate_init: float | str = "auto",
         max_iter: int | str = "auto",
@@ -84,12 +90,53 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
 
     def predict(self, X: Any) -> np.ndarray:
         """Shaped (rows,) for one target, and otherwise (rows, targets)."""
-        return self._predict(X, self._in_units_of_y)
+        return self._in_units_of_y(self._outputs(self._z(self._inputs(X))))
 
-    def _in_units_of_y(self, z: np.ndarray) -> np.ndarray:
-        outputs = np.exp(z) if self.net_.loss == "poisson" else z
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
+        """A low and a high end, between which the target falls for `coverage` of new rows.
+
+        The intervals are wider where the held-out errors were larger. They hold for rows that are
+        drawn like the training rows.
+
+        Returns:
+            Shaped (rows, 2) for one target, and otherwise (rows, targets, 2).
+        """
+        coverage, inputs = number("coverage", coverage, below=1), self._inputs(X)
+        if self._errors is None:
+            raise ValueError(
+                "Intervals come from held-out rows, and this model has no record of any. Call fit "
+                "with early_stopping=True, on ten rows or more."
+            )
+        ends = self._errors.interval(inputs, self._outputs(self._z(inputs)), coverage)
+        ends = ends.clip(0) if self.net_.loss == "poisson" else ends
+        return np.stack([self._in_units_of_y(ends[..., i]) for i in (0, 1)], -1)
+
+    def _outputs(self, z: np.ndarray) -> np.ndarray:
+        z = z.astype(np.float64)
+        return (np.exp(z.clip(max=700)) if self.net_.loss == "poisson" else z).clip(*self._limits())
+
+    def _limits(self) -> tuple[np.ndarray, np.ndarray]:
+        """No output lies much beyond the training targets, however wild the input."""
+        low, high = self._target_range
+        return low - _MARGIN * (high - low), high + _MARGIN * (high - low)
+
+    def _in_units_of_y(self, outputs: np.ndarray) -> np.ndarray:
         y = self.target_shift_ + self.target_scale_ * outputs
         return y[:, 0] if self.n_outputs_ == 1 else y
+
+    def _row_errors(self, z: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        loss = self.net_.objective
+        return np.asarray(loss.function(z, targets, *loss.args))
+
+    def _calibrate(self, z: np.ndarray, held_out: Batch) -> None:
+        self._errors = fit_errors(held_out.x, self._outputs(z), *held_out[1:])
+
+    def _note_training(self, targets: np.ndarray) -> None:
+        low, high = self._target_range
+        self._target_range = np.array(
+            [np.minimum(low, targets.min(0)), np.maximum(high, targets.max(0))]
+        )
+        self._errors = None
 
     def _learn_targets(self, y: Any, weight: np.ndarray | None, classes: Any) -> None:
         y = _as_targets(y)
@@ -106,6 +153,7 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
             typical = 1.5 * np.median(abs(y - shift), 0)
             scale = np.where(typical > 0, typical, scale)
         self.n_outputs_, self.target_shift_ = y.shape[1], shift
+        self._target_range = np.outer([np.inf, -np.inf], np.ones(y.shape[1]))  # empty, so far
         self.target_scale_ = np.where(scale > 1e-14 * abs(shift), scale, np.maximum(abs(shift), 1))
 
     def _targets(self, y: Any, weight: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:

@@ -11,14 +11,19 @@ import numpy as np
 from jaxnn import storage
 from jaxnn.activations import Activation
 from jaxnn.parameters import blank_params, check_params, named_leaves
+from jaxnn.sklearn.ensemble import Ensemble
+from jaxnn.sklearn.intervals import ErrorModel
+from jaxnn.sklearn.upgrade import from_format_2
 from jaxnn.storage.files import PathLike
 from jaxnn.tables.columns import Column
 from jaxnn.tables.encoding import Encoder
+from jaxnn.tables.reader import TableReader
+from jaxnn.tables.statistics import LevelStatistics
 
 # Under these names in the file. Those that an estimator lacks are left out.
 _ATTRIBUTES = (
     *("n_features_in_", "feature_names_in_", "n_outputs_", "n_members_", "_seed"),
-    *("classes_", "_multilabel", "target_shift_", "target_scale_"),
+    *("classes_", "_multilabel", "target_shift_", "target_scale_", "_target_range"),
     *("loss_curve_", "n_iter_", "best_epoch_", "validation_losses_", "validation_scores_"),
 )
 
@@ -30,14 +35,17 @@ def save(path: PathLike, estimator: Any) -> None:
     if isinstance(settings["random_state"], np.random.RandomState):
         settings["random_state"] = None
     fitted = {name: getattr(estimator, name) for name in _ATTRIBUTES if hasattr(estimator, name)}
+    reader = estimator._reader
     description = {
         "kind": _kind(estimator),
         "settings": {name: _plain(value) for name, value in settings.items()},
         "fitted": {name: _plain(value) for name, value in fitted.items()},
-        "names": estimator._names and [_plain_name(name) for name in estimator._names],
-        "columns": estimator._columns,
+        "names": reader.names and [_plain_name(name) for name in reader.names],
+        "columns": reader.columns,
     }
-    tensors = named_leaves({"members": estimator._stacked, "encoder": estimator._encoder})
+    parts = {"members": estimator._ensemble.stacked, "picks": estimator._ensemble.picks}
+    parts |= {"encoder": reader.encoder, "statistics": reader.statistics}
+    tensors = named_leaves(parts | {"errors": getattr(estimator, "_errors", None)})
     storage.write_file(path, estimator.net_, tensors, {"estimator": json.dumps(description)})
 
 
@@ -50,6 +58,8 @@ def load(path: PathLike, cls: type, custom: Sequence[Activation]) -> Any:
     try:
         description = json.loads(metadata["estimator"])
         if (kind := description["kind"]) == _kind(estimator):
+            if "picks" not in tensors:
+                from_format_2(description, tensors)
             _restore(estimator, description, tensors)
             check_params(net, estimator.params_[0])
     except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
@@ -64,16 +74,22 @@ def _restore(estimator: Any, description: dict[str, Any], tensors: dict[str, np.
     estimator.set_params(**{"activation": estimator.net_.activation} | settings)
     for name in description["fitted"].keys() & set(_ATTRIBUTES):
         setattr(estimator, name, _revive(description["fitted"][name]))
-    names = description.get("names", getattr(estimator, "feature_names_in_", None))
-    estimator._names = None if names is None else list(names)
-    estimator._columns = [
-        Column(kind, tuple(levels), *rest) for kind, levels, *rest in description["columns"]
-    ]
-    estimator._encoder = Encoder(*(tensors[f"encoder.{name}"] for name in Encoder._fields))
+
+    def part(name: str, kind: Any) -> Any:
+        return kind(*(tensors[f"{name}.{field}"] for field in kind._fields))
+
+    estimator._reader = TableReader(
+        description["names"],
+        [Column(kind, tuple(levels), *rest) for kind, levels, *rest in description["columns"]],
+        part("statistics", LevelStatistics),
+        part("encoder", Encoder),
+    )
     structure = blank_params(estimator.net_)
     leaves = [tensors[f"members.{name}"] for name in named_leaves(structure)]
-    estimator._stacked = jax.device_put(jax.tree.unflatten(jax.tree.structure(structure), leaves))
-    estimator._states = None
+    stacked = jax.device_put(jax.tree.unflatten(jax.tree.structure(structure), leaves))
+    estimator._ensemble, estimator._states = Ensemble(stacked, tensors["picks"]), None
+    if _kind(estimator) == "regressor":
+        estimator._errors = part("errors", ErrorModel) if "errors.scores" in tensors else None
 
 
 def _kind(estimator: Any) -> str:

@@ -13,10 +13,11 @@ from jaxnn.tables import cells
 from jaxnn.tables.frames import Table, Values
 
 FEW_LEVELS = 20  # up to this many distinct values, any text is a fine category
-MOST_LEVELS = 1024  # in one column
-LEVELS_IN_ALL = 4096  # shared among the columns
+MOST_ONE_HOT = 256  # levels of one column; with more it gets a compact code
+ONE_HOT_IN_ALL = 1024  # shared among the columns
 RARE = -1  # the code of a category that is unseen, or too rare to learn from
 CYCLES = 86400 * np.array([1, 7, 365.2425])  # a day, a week and a year, in seconds
+_COMMON = 0.005  # a level with this share of the rows is one-hot even beside a compact code
 _LARGE_BATCH = 50  # rows
 _READERS = {"number": cells.as_number, "date": cells.as_date}
 # Too loose to read by, but enough to tell "(1,200)", "USD 3.50" and "3/4/20" from "user12".
@@ -39,17 +40,27 @@ class Column(NamedTuple):
     unit: str | None = None  # None accepts any
     is_european: bool | None = None  # see cells.Reading; None if training gave no sign
     known: float | None = None  # the share of training rows that had a value, or one of `levels`
+    one_hot: int = 0  # how many of the levels, from the first, have an input of their own
 
 
-def recognise(table: Table) -> list[Column]:
-    """Decide what each column holds."""
+def recognise(table: Table, more_to_come: bool = False) -> list[Column]:
+    """Decide what each column holds. With `more_to_come`, an empty one may yet be filled."""
     if table.is_numeric:
         known = np.ones(table.shape[1]) if sparse.issparse(table.data) else _filled(table.data)
-        return [Column("number" if k else "empty", unit="", known=k) for k in known.tolist()]
-    found = [_recognise(table.values(j), table.label(j)) for j in range(table.shape[1])]
-    categories = sum(column.kind == "category" for column in found)
-    most = min(MOST_LEVELS, max(FEW_LEVELS, LEVELS_IN_ALL // max(1, categories)))
-    return [column._replace(levels=tuple(sorted(column.levels[:most]))) for column in found]
+        found = [Column("number" if k else "empty", unit="", known=k) for k in known.tolist()]
+    else:
+        found = [_recognise(table.values(j), table.label(j)) for j in range(table.shape[1])]
+    # A first batch says little about each level's targets, so more of them get inputs instead.
+    room = 4 if more_to_come else 1
+    most = room * MOST_ONE_HOT
+    while most > FEW_LEVELS and sum(_one_hot(c, most) for c in found) > room * ONE_HOT_IN_ALL:
+        most = max(FEW_LEVELS, most // 2)
+    found = [c._replace(one_hot=_one_hot(c, most)) if c.levels else c for c in found]
+    return [Column("number") if more_to_come and c.kind == "empty" else c for c in found]
+
+
+def _one_hot(column: Column, most: int) -> int:
+    return len(column.levels) if len(column.levels) <= most else min(most, column.one_hot)
 
 
 def read(table: Table, columns: list[Column]) -> Any:
@@ -102,7 +113,7 @@ def _recognise(values: Values, label: str) -> Column:
             except _Unreadable as error:
                 culprit = error
                 break
-    if len(filled) > FEW_LEVELS and not _are_codes(sample):
+    if len(filled) > FEW_LEVELS and not _arecodes_of(sample):
         if culprit:
             raise ValueError(f"In X, {label} looks like {kind}s, but holds {culprit}. {_ADVICE}")
         alike = [cell for cell in sample if _LOOKS_NUMERIC.fullmatch(str(cell).strip())]
@@ -114,7 +125,7 @@ def _recognise(values: Values, label: str) -> Column:
     return _as_categories(values)
 
 
-def _are_codes(sample: list[Any]) -> bool:
+def _arecodes_of(sample: list[Any]) -> bool:
     """Whether they are like the seats "12A" and "3F", whose letters are too many to be units."""
     endings = {found[1] for cell in sample if (found := re.fullmatch(r"\d+([A-Z]+)", str(cell)))}
     return len(endings) > 3
@@ -128,8 +139,9 @@ def _as_categories(values: Values) -> Column:
         counts[cells.as_category(cell)] += count
     least = 0 if values.is_declared or len(counts) <= FEW_LEVELS else 3
     levels = sorted((v for v in counts if counts[v] >= least), key=lambda v: (-counts[v], v))
-    known = sum(counts[level] for level in levels[:MOST_LEVELS] if level) / len(values.index)
-    return Column("category", tuple(levels), known=known)
+    known = sum(counts[level] for level in levels if level) / len(values.index)
+    common = sum(counts[level] >= max(_COMMON * len(values.index), 20) for level in levels)
+    return Column("category", tuple(levels), known=known, one_hot=common)
 
 
 class _Unreadable(Exception):
@@ -184,7 +196,7 @@ def _read(table: Table, j: int, column: Column) -> np.ndarray:
         return np.full(table.shape[0], np.nan)
     if column.kind == "category":
         values = table.values(j, as_cells=True)
-        return _codes(values.cells, column.levels)[values.index]
+        return codes_of(values.cells, column.levels)[values.index]
     values = table.values(j)
     if values.index is None:
         kind, is_usual = values.cells.dtype.kind, column.unit in (None, values.unit)
@@ -203,7 +215,7 @@ def _read(table: Table, j: int, column: Column) -> np.ndarray:
         ) from None
 
 
-def _codes(distinct: list[Any], levels: tuple[str, ...]) -> np.ndarray:
+def codes_of(distinct: list[Any], levels: tuple[str, ...]) -> np.ndarray:
     """A level spelt the same way or, failing that, the only one that means the same."""
     by_spelling = {level: code for code, level in enumerate(levels)}
     spellings = [cells.as_category(cell) for cell in distinct]

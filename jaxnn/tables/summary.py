@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from jaxnn.tables import cells
 from jaxnn.tables.columns import Column
-from jaxnn.tables.encoding import Encoder
+from jaxnn.tables.reader import TableReader
 
 
 class ColumnSummary(NamedTuple):
@@ -22,8 +22,9 @@ class Summary(list[ColumnSummary]):
         return "\n".join(f"{name:{width}}  {kind:8}  {note}".rstrip() for name, kind, note in rows)
 
 
-def summarise(names: list[Any], columns: list[Column], encoder: Encoder) -> Summary:
-    used = encoder.used_columns()
+def summarise(reader: TableReader) -> Summary:
+    used, columns = set(reader.used_columns()), reader.columns
+    names = reader.names or range(len(columns))
     return Summary(
         ColumnSummary(name, column.kind, _note(column))
         if j in used
@@ -35,6 +36,8 @@ def summarise(names: list[Any], columns: list[Column], encoder: Encoder) -> Summ
 def _note(column: Column) -> str:
     units = {cells.DURATION: "in seconds", cells.ZONED: "in UTC"}
     notes = [f"{len(column.levels):,} levels"] if column.levels else []
+    if column.one_hot < len(column.levels):
+        notes.append("coded by their mean targets")
     if column.unit:
         notes.append(units.get(column.unit, f"in {column.unit}"))
     if column.is_european is not None and column.kind == "date":

@@ -15,17 +15,17 @@ class EarlyStopping(NamedTuple):
     Attributes:
         patience: Stop after this many epochs without a lower loss.
         tolerance: Keep a later epoch too, if its loss is within this share of the lowest.
-        together: Judge the members by their mean loss, so that they share one best epoch.
+        together: Judge each this many members by their mean loss, so they share a best epoch.
     """
 
     patience: int | None = None
     tolerance: float = 0.0
-    together: bool = False
+    together: int = 1
 
     def judge(self, state: TrainState, params: Params, going: np.ndarray) -> TrainState:
         """Note the latest epoch, whose model is `params`, for the members that have run it."""
         loss = state.history["val_loss"][state.epoch - 1]
-        loss = np.full_like(loss, loss.mean()) if self.together else loss
+        loss = loss.reshape(-1, self.together).mean(1).repeat(self.together)
         is_lowest = going & (loss < state.lowest_loss)
         lowest = np.where(is_lowest, loss, state.lowest_loss)
         is_kept = is_lowest | (going & (loss < lowest * (1 + self.tolerance * np.sign(lowest))))

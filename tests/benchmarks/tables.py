@@ -1,61 +1,63 @@
-"""The estimators' defaults on real tables, beside their peers'.
+"""The estimators' defaults on real tables, beside their peers'. suite.py describes the folder.
 
-The folder holds the twelve tables as <name>.csv.gz, each with its target in the last column.
 Every contestant and seed runs in a fresh process, so compilation counts.
 """
 
 import argparse
-import statistics
+import subprocess
+import sys
+import tempfile
 import time
+import timeit
 import warnings
 from pathlib import Path
+from statistics import geometric_mean
 
 import numpy as np
-import pandas as pd
 from harness import FASHION_MNIST, describe_machine, fashion_mnist, in_fresh_process
 from sklearn import datasets, neural_network
 from sklearn.metrics import log_loss
 from sklearn.model_selection import KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from suite import CLASSES, LARGE, VALUES, split
 
 import jaxnn.sklearn
 
-CLASSES = ["adult", "bank_marketing", "credit_german", "letter", "spambase", "magic"]
-VALUES = ["abalone", "bike_sharing", "concrete", "wine_quality", "power_plant", "protein"]
+RUN_ONNX = """
+import sys; sys.modules["jax"] = None
+import numpy as np, onnxruntime
+feed = {k: v.astype(object) if v.dtype.kind == "U" else v for k, v in np.load("feed.npz").items()}
+session = onnxruntime.InferenceSession("model.onnx")
+np.save("outputs", session.run(None, {i.name: feed[i.name] for i in session.get_inputs()})[0])
+"""
 
 
-def split(folder, name, most=4000):
-    table = pd.read_csv(folder / f"{name}.csv.gz")
-    table = table.iloc[np.random.default_rng(0).permutation(len(table))]
-    x, y, rows = table.iloc[:, :-1], table.iloc[:, -1].to_numpy(), min(most, 3 * len(table) // 4)
-    return x.iloc[:rows], y[:rows], x.iloc[rows:], y[rows:]
+def text_columns(x):
+    return [name for name in getattr(x, "columns", ()) if x[name].dtype.kind not in "bif"]
 
 
-def build(who, classifies, seed, text_columns=()):
+def build(who, classifies, seed, text=(), **options):
     if who == "CatBoost":
         import catboost
 
         kind = catboost.CatBoostClassifier if classifies else catboost.CatBoostRegressor
-        return kind(
-            random_seed=seed, cat_features=text_columns, verbose=0, allow_writing_files=False
-        )
-    if who == "RealMLP-TD":
-        import pytabkit
-
-        kind = pytabkit.RealMLP_TD_Classifier if classifies else pytabkit.RealMLP_TD_Regressor
+        options |= {"cat_features": text, "verbose": 0, "allow_writing_files": False}
     else:
         module = jaxnn.sklearn if who == "jaxnn" else neural_network
         kind = module.MLPClassifier if classifies else module.MLPRegressor
-    return kind(random_state=seed)
+    return kind(random_state=seed, **options)
+
+
+def filled(x, gap="missing"):
+    return x.fillna(dict.fromkeys(text_columns(x), gap))
 
 
 def run(who, seed, classifies, x, y, x_test, y_test):
     """Return the error, the log loss (or NaN) and the seconds that `fit` took."""
-    text = [name for name in getattr(x, "columns", ()) if x[name].dtype.kind not in "if"]
     if who == "CatBoost":
-        x, x_test = (part.fillna(dict.fromkeys(text, "missing")) for part in (x, x_test))
-    model, start = build(who, classifies, seed, text), time.perf_counter()
+        x, x_test = filled(x), filled(x_test)
+    model, start = build(who, classifies, seed, text_columns(x)), time.perf_counter()
     model.fit(x, y)
     seconds, predicted = time.perf_counter() - start, model.predict(x_test).ravel()
     if classifies:
@@ -63,20 +65,98 @@ def run(who, seed, classifies, x, y, x_test, y_test):
     return np.sqrt(((predicted - y_test) ** 2).mean()) / y_test.std(), np.nan, seconds
 
 
-def run_suite(who, seed, folder):
-    return np.array([run(who, seed, n in CLASSES, *split(folder, n)) for n in CLASSES + VALUES])
+def run_all(who, seed, folder, names, large=False):
+    return np.array([run(who, seed, n in CLASSES, *split(folder, n, large)) for n in names])
 
 
 def suite(options):
+    names = CLASSES + VALUES
     for seed in range(options.seeds):
-        for who in ("jaxnn", "CatBoost"):
-            errors, log_losses, seconds = in_fresh_process(run_suite, who, seed, options.data).T
+        for who in options.who:
+            errors, log_losses, seconds = in_fresh_process(
+                run_all, who, seed, options.data, names
+            ).T
+            score = geometric_mean(np.delete(errors, names.index("meats")) + 0.01)
             print(
-                f"{who}, seed {seed}: score {statistics.geometric_mean(errors + 0.01):.4f}, "
-                f"log loss {statistics.geometric_mean(log_losses[: len(CLASSES)]):.4f}, "
-                f"{seconds.sum():.1f} s; errors {errors.round(4).tolist()}",
+                f"{who}, seed {seed}: score without meats {score:.4f}, "
+                f"log loss {geometric_mean(log_losses[: len(CLASSES)]):.4f}, "
+                f"{seconds.sum():.1f} s; {dict(zip(names, errors.round(4).tolist(), strict=True))}",
                 flush=True,
             )
+
+
+def large(options):
+    for who in options.who:
+        errors, _, seconds = in_fresh_process(run_all, who, 0, options.data, LARGE, True).T
+        print(
+            f"{who} on {LARGE}: score {geometric_mean(errors + 0.01):.4f} {errors.round(4)}, "
+            f"{geometric_mean(seconds):.1f} s {seconds.round(1)}",
+            flush=True,
+        )
+
+
+def interval_ends(who, x, y, x_test):
+    if who == "jaxnn":
+        return build(who, False, 0).fit(x, y).predict_interval(x_test).T
+    losses = "Quantile:alpha=0.05", "Quantile:alpha=0.95"
+    models = (build(who, False, 0, text_columns(x), loss_function=loss) for loss in losses)
+    return [model.fit(filled(x), y).predict(filled(x_test)) for model in models]
+
+
+def intervals(options):
+    """The interval score is the width, plus 20 times the distance by which a target is outside."""
+    for who in options.who:
+        found = []
+        for name in VALUES:
+            x, y, x_test, y_test = split(options.data, name)
+            low, high = interval_ends(who, x, y, x_test)
+            miss = np.maximum(low - y_test, 0) + np.maximum(y_test - high, 0)
+            thirds = np.array_split(miss[np.argsort(low + high)] == 0, 3)
+            score = (high - low + 20 * miss).mean() / y_test.std()
+            found.append(((miss == 0).mean(), score, min(third.mean() for third in thirds)))
+        coverage, score, _ = np.mean(found, 0)
+        print(
+            f"{who}: 90% intervals cover {coverage:.1%}, and {np.min(found, 0)[2]:.1%} in the "
+            f"worst third of any table; mean interval score {score:.3f}",
+            flush=True,
+        )
+
+
+def exported(options):
+    worst = 0
+    for name in CLASSES + VALUES:
+        x, y, x_test, _ = split(options.data, name)
+        model, x_test = build("jaxnn", name in CLASSES, 0).fit(x, y), x_test[:20_000]
+        kinds = {c.name: str if c.kind == "category" else float for c in model.columns_}
+        feed = {k: v.to_numpy(kinds[k]) for k, v in filled(x_test, "").items()}
+        with tempfile.TemporaryDirectory() as folder:
+            jaxnn.onnx.export(Path(folder, "model.onnx"), model)
+            np.savez(Path(folder, "feed"), **feed)
+            subprocess.run([sys.executable, "-c", RUN_ONNX], cwd=folder, check=True)
+            outputs = np.load(Path(folder, "outputs.npy"))
+        wanted = getattr(model, "predict_proba", model.predict)(x_test)
+        worst = max(worst, difference := abs(outputs - wanted).max() / wanted.std())
+        print(f"{name}: {difference:.1e}", flush=True)
+    print(f"onnxruntime differs by at most {worst:.1e} of the outputs' deviation")
+
+
+def predicting(options):
+    for name in ("adult", "protein", "hotel_rates", "letter"):
+        x, y, x_test, _ = split(options.data, name)
+        model = build("jaxnn", name in CLASSES, 0).fit(x, y)
+        rows = x_test.sample(100_000, replace=True, random_state=0)
+        seconds = timeit.repeat(lambda: model.predict(rows), number=1, repeat=4)  # noqa: B023
+        print(f"{name}, 100,000 rows: {min(seconds):.3f} s; first {seconds[0]:.3f} s", flush=True)
+
+
+def smooth(options):
+    grid = np.linspace(1, 9, 161)[:, None]
+    for power in (1, 2):
+        for seed in range(options.seeds):
+            x = np.random.default_rng(seed).uniform(0, 10, (300, 1))
+            model = build("jaxnn", False, seed).fit(x, 3 * x[:, 0] ** power)
+            off = abs(np.diff(model.predict(grid)) / np.diff(3 * grid[:, 0] ** power) - 1).max()
+            print(f"3 x^{power}: slopes within {off:.1%}; {model.predict([[11]])[0]:.1f} at 11")
 
 
 def small(options):
@@ -89,27 +169,21 @@ def small(options):
         print(f"{name}: jaxnn {scores[0]:.4f}, scikit-learn {scores[1]:.4f}", flush=True)
 
 
-def large(options):
-    for name in ("letter", "protein"):
-        for who in ("jaxnn", *["RealMLP-TD"] * options.realmlp):
-            error, _, seconds = run(who, 0, name in CLASSES, *split(options.data, name, 10**9))
-            print(f"{name}, {who}: error {error:.4f} in {seconds:.0f} s", flush=True)
-
-
 def fashion(options):
     data = fashion_mnist(FASHION_MNIST, standardised=False)
-    for who in ("jaxnn", "scikit-learn"):
+    for who in (who.replace("CatBoost", "scikit-learn") for who in options.who):
         error, _, seconds = in_fresh_process(run, who, 0, True, *data)
         print(f"raw Fashion-MNIST, {who}: {1 - error:.2%} in {seconds:.0f} s", flush=True)
 
 
 def main():
-    parts = {part.__name__: part for part in (suite, small, large, fashion)}
+    parts = suite, large, intervals, exported, predicting, smooth, small, fashion
+    parts = {part.__name__: part for part in parts}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--realmlp", action="store_true", help="needs pytabkit, and ten minutes")
+    parser.add_argument("--who", nargs="+", default=["jaxnn", "CatBoost"])
     options = parser.parse_args()
     warnings.simplefilter("ignore")  # scikit-learn's MLP seldom converges
     describe_machine("scikit-learn", "catboost")
