@@ -120,7 +120,7 @@ def _draw_weights(ax: Axes, column: int, heights: list[np.ndarray], w: np.ndarra
     )
     for ((_, start), (_, end)), weight in zip(ends, w.ravel(), strict=True) if few else ():
         box = {"facecolor": _background(), "edgecolor": "none", "pad": 1}
-        at = 0.24  # off centre, where lines do not cross
+        at = 0.27  # off centre, where lines do not cross
         ax.text(
             column + at,
             start + at * (end - start),

@@ -4,7 +4,9 @@
   const WHEEL = /(https?:\/\/\S+\/)jaxnn-[^/\s]+\.whl/;
 
   for (const code of document.querySelectorAll(".install code")) {
-    code.textContent = code.textContent.replace(WHEEL, (wheel, built) => wheel.replace(built, root));
+    code.textContent = code.textContent.replace(WHEEL, (wheel, built) =>
+      wheel.replace(built, root),
+    );
   }
 
   document.addEventListener("click", async (event) => {
@@ -12,9 +14,14 @@
     if (!link) return;
     event.preventDefault();
     const text = await (await fetch(link.href)).text();
-    const notebook = new Blob([text.replaceAll(WHEEL.exec(text)[1], root)], { type: "application/x-ipynb+json" });
+    const notebook = new Blob([text.replaceAll(WHEEL.exec(text)[1], root)], {
+      type: "application/x-ipynb+json",
+    });
     const download = link.pathname.split("/").pop();
-    Object.assign(document.createElement("a"), { href: URL.createObjectURL(notebook), download }).click();
+    Object.assign(document.createElement("a"), {
+      href: URL.createObjectURL(notebook),
+      download,
+    }).click();
   });
 
   // A table that is too wide becomes a list of cards, each cell under its column's name.
@@ -31,8 +38,13 @@
   function fit(table) {
     table.removeAttribute("data-cards");
     const isCramped = (cell) => cell.clientWidth < 110 && cell.innerText.length > 45; // a word a line
-    const isTooWide = table.scrollWidth > table.clientWidth || table.offsetWidth > table.closest("article").clientWidth;
-    table.toggleAttribute("data-cards", isTooWide || [...table.querySelectorAll("td")].some(isCramped));
+    const isTooWide =
+      table.scrollWidth > table.clientWidth ||
+      table.offsetWidth > table.closest("article").clientWidth;
+    table.toggleAttribute(
+      "data-cards",
+      isTooWide || [...table.querySelectorAll("td")].some(isCramped),
+    );
   }
   const fitAll = () => tables.forEach(fit);
   fitAll();

@@ -4,11 +4,14 @@ KaTeX parses each formula while the site is built, so a misspelt one fails the b
 breaks a line inside <math>, so each is cut into pieces, in boxes that say where to break first.
 """
 
+import importlib.metadata
 import re
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, fromstring, tostring
 
+from fontTools import subset, ttLib
 from markdown import Extension, Markdown
 from markdown.inlinepatterns import InlineProcessor
 from markdown_katex_rs.extension import tex2html
@@ -19,6 +22,25 @@ _RELATIONS, _SIGNS, _TIMES = set("=≈←→≤≥<>∝⇒"), set("+−±"), set
 _OPENING, _CLOSING = set("([{"), set(")]}")
 _ACCENTS = {"ˉ": "¯", "^": "ˆ", "~": "˜"}
 _SCRIPTS = ("msub", "msup", "msubsup")
+_CHARACTERS = (
+    "20-17f,2c6-2dc,391-3f5,2010-2063,2100-214f,"  # letters, accents and punctuation
+    "2190-2195,21d2,2200-22ff,239b-23ad,27e8-27e9,"  # arrows, operators and brackets
+    "1d434-1d467,1d6e2-1d71b"  # italics
+)
+
+
+def write_font(path: Path) -> None:
+    """MathML needs a font with a table of mathematical layout. This is a part of STIX Two Math."""
+    package = importlib.metadata.distribution("ziamath")
+    font = ttLib.TTFont(package.locate_file("ziamath/fonts/STIXTwoMath-Regular.ttf"))
+    options = subset.Options(layout_features=["ssty"], hinting=False, name_IDs=["*"])
+    cutter = subset.Subsetter(options)
+    cutter.populate(unicodes=subset.parse_unicodes(_CHARACTERS))
+    cutter.subset(font)
+    # Or Chromium would set the index of a y lower than that of an a.
+    font["MATH"].table.MathConstants.SubscriptBaselineDropMin.Value = 0
+    font.flavor = "woff"
+    font.save(path)
 
 
 def typeset(tex: str, *, display: bool, punctuation: str = "") -> str:
@@ -66,8 +88,9 @@ def _mend(parent: Element) -> None:
             item.text, item.attrib = text[1:], {"lspace": "0.1em", "rspace": "0.17em"}
         elif text in ("∣", "∥"):  # these are relations, with a relation's spaces
             item.tag, item.text, item.attrib = "mtext", {"∣": "|", "∥": "‖"}[text], {}
-        elif text == "′":
-            item.tag, item.attrib = "mtext", {"class": "prime"}
+        elif item.tag == "msup" and set("".join(item[1].itertext())) == {"′"}:  # raised already
+            item.tag, item.attrib = "mrow", {"class": "primed"}
+            item[1] = fromstring(f"<mtext>{''.join(item[1].itertext())}</mtext>")
         elif text in ("≠", "⊤", "∗", "…"):
             item.tag, item.attrib = "mo" if text == "≠" else "mtext", {}
         elif item.get("minsize"):  # a \big bracket, boxed so that its neighbours cannot stretch it

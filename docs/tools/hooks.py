@@ -1,6 +1,5 @@
 """What MkDocs calls during a build. It adds all that is not kept in the repository."""
 
-import importlib.metadata
 import re
 import sys
 from pathlib import Path
@@ -8,7 +7,6 @@ from pathlib import Path
 import formulas
 import nbformat
 from drawings import use_site_style
-from fontTools import subset
 from installing import WHEEL, build_wheel, install_line
 from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.plugins import event_priority
@@ -32,11 +30,6 @@ _BUTTON = """
 <a class="md-button" href="{}" download>Download this page as a notebook</a>
 </p>
 """
-_CHARACTERS = (
-    "20-17f,2c6-2dc,391-3f5,2010-2063,2100-214f,"  # letters, accents and punctuation
-    "2190-2195,21d2,2200-22ff,239b-23ad,27e8-27e9,"  # arrows, operators and brackets
-    "1d434-1d467,1d6e2-1d71b"  # italics
-)
 
 
 def _address(config: MkDocsConfig) -> str:
@@ -77,17 +70,4 @@ def on_post_build(config: MkDocsConfig) -> None:
     site = Path(config.site_dir)
     build_wheel(config.site_dir)
     improve_index(site / "search" / "search_index.json")
-    # MathML needs a font with a table of mathematical layout. The whole of it is 1.5 MB.
-    font = importlib.metadata.distribution("ziamath").locate_file(
-        "ziamath/fonts/STIXTwoMath-Regular.ttf"
-    )
-    options = [f"--unicodes={_CHARACTERS}", "--layout-features=ssty,dtls,flac", "--no-hinting"]
-    subset.main(
-        [
-            str(font),
-            *options,
-            "--name-IDs=*",
-            "--flavor=woff",
-            f"--output-file={site}/assets/math.woff",
-        ]
-    )
+    formulas.write_font(site / "assets" / "math.woff")

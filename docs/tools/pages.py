@@ -16,8 +16,16 @@ DOCS = Path(__file__).parents[1]
 
 def source(module: str, *names: str) -> str:
     """The library's own source for these functions, without long docstrings."""
-    found = (operator.attrgetter(name)(importlib.import_module(module)) for name in names)
-    code = "\n\n".join(textwrap.dedent(inspect.getsource(item)) for item in found)
+    parts = []
+    for name in names:
+        item, owner = (
+            operator.attrgetter(name)(importlib.import_module(module)),
+            name.split(".")[:-1],
+        )
+        parts.append(
+            "".join(f"# In {c}:\n" for c in owner) + textwrap.dedent(inspect.getsource(item))
+        )
+    code = "\n\n".join(parts)
     return re.sub(r'(?s)(""".[^\n"]*)\n\n +Args:.*?"""', r'\1"""', code)
 
 

@@ -3,12 +3,17 @@
 import { GRID } from "./experiment.js";
 import { svg } from "./page.js";
 
-const COLOURS = [[31, 119, 180], [255, 127, 14]];
+const COLOURS = [
+  [31, 119, 180],
+  [255, 127, 14],
+];
 const [HEIGHT, LEFT, TOP, BOTTOM] = [150, 46, 8, 116]; // pixels
 
 export function drawBoundary(canvas, { outputs, points }) {
   const image = new ImageData(GRID, GRID);
-  outputs.forEach((a, i) => image.data.set([...COLOURS[a > 0.5 ? 1 : 0], 256 * Math.abs(a - 0.5)], 4 * i));
+  outputs.forEach((a, i) =>
+    image.data.set([...COLOURS[a > 0.5 ? 1 : 0], 256 * Math.abs(a - 0.5)], 4 * i),
+  );
   const small = new OffscreenCanvas(GRID, GRID);
   small.getContext("2d").putImageData(image, 0, 0);
   const [pen, half] = [canvas.getContext("2d"), canvas.width / 2];
@@ -34,8 +39,14 @@ function chart(width, across, values, draw) {
   };
   const parts = [svg("text", { x: (LEFT + width) / 2, y: HEIGHT - 8 }, across)];
   for (let power = high; power >= low; power -= Math.ceil((high - low) / 5)) {
-    const [at, label] = [y(10 ** power), Math.abs(power) < 4 ? 10 ** power : `1e${power}`.replace("-", "−")];
-    parts.push(svg("line", { x1: LEFT, x2: width, y1: at, y2: at }), svg("text", { x: LEFT / 2 - 2, y: at }, label));
+    const [at, label] = [
+      y(10 ** power),
+      Math.abs(power) < 4 ? 10 ** power : `1e${power}`.replace("-", "−"),
+    ];
+    parts.push(
+      svg("line", { x1: LEFT, x2: width, y1: at, y2: at }),
+      svg("text", { x: LEFT / 2 - 2, y: at }, label),
+    );
   }
   return svg("svg", { width, height: HEIGHT, "aria-hidden": true }, parts, draw(y));
 }
@@ -47,9 +58,16 @@ export function lossChart(width, { losses, previous, overshoots, end }) {
   const spikes = overshoots.map((loss) => Math.min(loss, 99)); // one of 1e18 would flatten the rest
   const x = (epoch) => LEFT + 4 + ((width - LEFT - 20) * epoch) / last;
   return chart(width, "epoch", [0.11, 0.9, ...losses, ...previous, ...spikes], (y) => [
-    ...spikes.map((top, at) => top > 0 && svg("line", { class: "overshoot", x1: x(at), x2: x(at), y1: y(losses[at]), y2: y(top) })),
+    ...spikes.map(
+      (top, at) =>
+        top > 0 &&
+        svg("line", { class: "overshoot", x1: x(at), x2: x(at), y1: y(losses[at]), y2: y(top) }),
+    ),
     ...Object.entries({ previous, current: losses }).map(([kind, curve]) =>
-      svg("polyline", { class: kind, points: curve.map((loss, epoch) => `${x(epoch)},${y(loss)}`).join(" ") }),
+      svg("polyline", {
+        class: kind,
+        points: curve.map((loss, epoch) => `${x(epoch)},${y(loss)}`).join(" "),
+      }),
     ),
     ...[0, Math.round(last / 2), last].map((epoch) => tick(x(epoch), epoch)),
   ]);
@@ -57,11 +75,20 @@ export function lossChart(width, { losses, previous, overshoots, end }) {
 
 export function deltaChart(width, deltas) {
   const step = (width - LEFT) / deltas.length;
-  return chart(width, "layer, from the first to the output", [2e-6, 9e-3, ...deltas.map((size) => size / 2), ...deltas], (y) =>
-    deltas.flatMap((size, l) => [
-      size === 0 && step > 12 && svg("text", { x: LEFT + step * (l + 0.5), y: BOTTOM - 9 }, "0"),
-      svg("rect", { x: LEFT + step * (l + 0.15), width: step * 0.7, y: y(size), height: BOTTOM - y(size) }),
-      l % Math.ceil(18 / step) === 0 && tick(LEFT + step * (l + 0.5), l + 1),
-    ]),
+  return chart(
+    width,
+    "layer, from the first to the output",
+    [2e-6, 9e-3, ...deltas.map((size) => size / 2), ...deltas],
+    (y) =>
+      deltas.flatMap((size, l) => [
+        size === 0 && step > 12 && svg("text", { x: LEFT + step * (l + 0.5), y: BOTTOM - 9 }, "0"),
+        svg("rect", {
+          x: LEFT + step * (l + 0.15),
+          width: step * 0.7,
+          y: y(size),
+          height: BOTTOM - y(size),
+        }),
+        l % Math.ceil(18 / step) === 0 && tick(LEFT + step * (l + 0.5), l + 1),
+      ]),
   );
 }

@@ -41,6 +41,9 @@ export const FIELDS = {
 
 export function readSettings(fields) {
   const { take, problems } = reader(fields);
-  const read = ([name, [, , how]]) => [name, Array.isArray(how) ? take(name, readChoice, how) : take(name, how)];
+  const read = ([name, [, , how]]) => [
+    name,
+    Array.isArray(how) ? take(name, readChoice, how) : take(name, how),
+  ];
   return { settings: Object.fromEntries(Object.entries(FIELDS).map(read)), problems };
 }

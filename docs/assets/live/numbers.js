@@ -38,7 +38,8 @@ export function readChoice(text, choices) {
 
 // Rows end at a new line, a semicolon or a closing bracket, so Python's lists can be pasted in.
 export function readRows(text) {
-  if (/\d,\d+[ \t]+[-−]?\d/.test(text)) throw new BadField("Write decimals with a point: 0.5, not 0,5.");
+  if (/\d,\d+[ \t]+[-−]?\d/.test(text))
+    throw new BadField("Write decimals with a point: 0.5, not 0,5.");
   const rows = text.split(/[\n;\])]/).map((row) => row.split(/[\s,[(]+/).filter(Boolean));
   return rows.filter((row) => row.length).map((row) => row.map(readNumber));
 }
@@ -60,7 +61,10 @@ export function reader(fields) {
 export function format(value, digits) {
   const rounded = Number(value.toPrecision(digits));
   const isPlain = rounded === 0 || (Math.abs(rounded) >= 1e-4 && Math.abs(rounded) < 10 ** digits);
-  return (isPlain ? String(rounded) : rounded.toExponential().replace("+", "")).replaceAll("-", "−");
+  return (isPlain ? String(rounded) : rounded.toExponential().replace("+", "")).replaceAll(
+    "-",
+    "−",
+  );
 }
 
 // Whether a typed answer is right, and what to say. `digits` is how many the worksheet shows.

@@ -19,7 +19,11 @@ export const [html, svg, mathml] = [maker(), maker(SPACES.svg), maker(SPACES.mat
 export const button = (text, onclick) => html("button", { type: "button", onclick }, text);
 
 export function menu(name, choices) {
-  return html("select", { name }, choices.map((choice) => html("option", {}, choice)));
+  return html(
+    "select",
+    { name },
+    choices.map((choice) => html("option", {}, choice)),
+  );
 }
 
 // A control with its label, and a place for a message about it.
@@ -50,7 +54,11 @@ export const readAddress = () => Object.fromEntries(new URLSearchParams(location
 
 export function writeAddress(state) {
   const query = new URLSearchParams(state).toString();
-  history.replaceState(history.state, "", `${location.pathname}${query && "?"}${query}${location.hash}`);
+  history.replaceState(
+    history.state,
+    "",
+    `${location.pathname}${query && "?"}${query}${location.hash}`,
+  );
 }
 
 // Call `draw` with the element's width, now and whenever that changes.

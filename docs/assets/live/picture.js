@@ -9,7 +9,8 @@ function box({ x, y, text }) {
   const half = (LETTER * text.length) / 2 + 1;
   return { left: x - half, right: x + half, top: y - LINE / 2, bottom: y + LINE / 2 };
 }
-const overlap = (p, q) => p.left < q.right && q.left < p.right && p.top < q.bottom && q.top < p.bottom;
+const overlap = (p, q) =>
+  p.left < q.right && q.left < p.right && p.top < q.bottom && q.top < p.bottom;
 
 // Slide each label along its edge to a free spot. Returns null if one of them has none.
 function placeLabels(edges, taken) {
@@ -41,21 +42,34 @@ export function drawPicture({ sizes, xs, digits }, step, { label, isKnown, width
   const [lines, circles, texts, taken] = [[], [], [], []];
   function write(note, kind) {
     const { left, right, top } = box(note);
-    if (kind !== "name") texts.push(svg("rect", { x: left, y: top, width: right - left, height: LINE }));
+    if (kind !== "name")
+      texts.push(svg("rect", { x: left, y: top, width: right - left, height: LINE }));
     texts.push(svg("text", { x: note.x, y: note.y, class: kind }, note.text));
   }
 
   sizes.forEach((size, l) => {
     for (let j = 0; j < size; j++) {
       const [{ x, y }, seen] = [at(l, j), found.rows[row][l - 1]];
-      circles.push(svg("circle", { cx: x, cy: y, r: RADIUS, class: l === layer && lit.includes(j) && "lit" }));
+      circles.push(
+        svg("circle", { cx: x, cy: y, r: RADIUS, class: l === layer && lit.includes(j) && "lit" }),
+      );
       write({ x, y, text: label(l, j) }, "name");
       taken.push({ left: x - RADIUS, right: x + RADIUS, top: y - RADIUS, bottom: y + RADIUS });
       const bias = net.layers[l - 1]?.b?.[j];
       const notes = [
-        [l ? "a" : "x", l ? seen.a[j] : xs[row][j], -RADIUS - 8, !l || isKnown(`a ${l} ${j} ${row}`)],
+        [
+          l ? "a" : "x",
+          l ? seen.a[j] : xs[row][j],
+          -RADIUS - 8,
+          !l || isKnown(`a ${l} ${j} ${row}`),
+        ],
         ["b", bias, RADIUS + 9, !isResult || isKnown("parameters")],
-        ["δ", seen?.delta[j], RADIUS + 9 + (bias === undefined ? 0 : LINE), isKnown(`δ ${l} ${j} ${row}`)],
+        [
+          "δ",
+          seen?.delta[j],
+          RADIUS + 9 + (bias === undefined ? 0 : LINE),
+          isKnown(`δ ${l} ${j} ${row}`),
+        ],
       ];
       for (const [letter, value, drop, isShown] of notes.filter((note) => note[1] !== undefined)) {
         const note = { x, y: y + drop, text: `${letter} ${format(value, digits)}` };
@@ -71,18 +85,39 @@ export function drawPicture({ sizes, xs, digits }, step, { label, isKnown, width
     const edges = w.flatMap((leaving, i) =>
       leaving.map((weight, j) => {
         const [start, end] = [at(before, i), at(before + 1, j)];
-        const isLit = side === "in" ? layer === before + 1 && lit.includes(j) : side === "out" && layer === before && lit.includes(i);
-        return { x1: start.x, y1: start.y, x2: end.x, y2: end.y, isLit, text: format(weight, digits) };
+        const isLit =
+          side === "in"
+            ? layer === before + 1 && lit.includes(j)
+            : side === "out" && layer === before && lit.includes(i);
+        return {
+          x1: start.x,
+          y1: start.y,
+          x2: end.x,
+          y2: end.y,
+          isLit,
+          text: format(weight, digits),
+        };
       }),
     );
-    lines.push(...edges.map(({ x1, y1, x2, y2, isLit }) => svg("line", { x1, y1, x2, y2, class: isLit && "lit" })));
+    lines.push(
+      ...edges.map(({ x1, y1, x2, y2, isLit }) =>
+        svg("line", { x1, y1, x2, y2, class: isLit && "lit" }),
+      ),
+    );
     if (isResult && !isKnown("parameters")) return;
     // If there is no room for all the weights, those of this step will do.
     const inUse = edges.filter((edge) => edge.isLit);
-    const labels = placeLabels(edges, taken) ?? placeLabels(inUse, taken) ?? placeLabels(inUse, []) ?? [];
+    const labels =
+      placeLabels(edges, taken) ?? placeLabels(inUse, taken) ?? placeLabels(inUse, []) ?? [];
     labels.forEach((found) => write(found, found.edge.isLit ? "weight lit" : "weight"));
   });
 
   const description = `The ${sizes.join("-")} network, with its weights`;
-  return svg("svg", { width: wide, height: high, role: "img", "aria-label": description }, lines, circles, texts);
+  return svg(
+    "svg",
+    { width: wide, height: high, role: "img", "aria-label": description },
+    lines,
+    circles,
+    texts,
+  );
 }

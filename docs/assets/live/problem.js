@@ -1,7 +1,15 @@
 // A worksheet's problem: from the text of its fields to a network, and on to Python.
 
 import { ACTIVATIONS, LOSSES } from "./delta-rule.js";
-import { BadField, plainMinus, readChoice, reader, readRate, readRows, readWhole } from "./numbers.js";
+import {
+  BadField,
+  plainMinus,
+  readChoice,
+  reader,
+  readRate,
+  readRows,
+  readWhole,
+} from "./numbers.js";
 
 export const HIDDEN = Object.keys(ACTIVATIONS);
 export const OUTPUT = [...HIDDEN, "softmax"];
@@ -9,6 +17,7 @@ const [MAX_UNITS, MAX_LAYERS, MAX_UPDATES] = [10, 6, 10000];
 const [MAX_WEIGHTS, MAX_ROWS] = [200, 10]; // as in jaxnn.explain
 
 const ONE_UPDATE = { updates: "1", digits: "7" };
+// prettier-ignore
 export const PRESETS = {
   "2-3-1 by hand": {
     ...ONE_UPDATE, sizes: "2 3 1", loss: "mse", x: "1 1", y: "0", rate: "0.1",
@@ -40,25 +49,34 @@ export const PRESETS = {
 export const count = (n, noun) => `${n} ${noun}${n === 1 ? "" : "s"}`;
 
 export function readSizes(text) {
-  const sizes = plainMinus(text).split(/[\s,()[\]-]+/).filter(Boolean).map(Number);
+  const sizes = plainMinus(text)
+    .split(/[\s,()[\]-]+/)
+    .filter(Boolean)
+    .map(Number);
   if (sizes.length < 2 || sizes.length > MAX_LAYERS + 1 || !sizes.every(Number.isInteger)) {
-    throw new BadField(`Give 2 to ${MAX_LAYERS + 1} whole numbers, from inputs to outputs, like 2 3 1.`);
+    throw new BadField(
+      `Give 2 to ${MAX_LAYERS + 1} whole numbers, from inputs to outputs, like 2 3 1.`,
+    );
   }
   if (sizes.some((size) => size < 1 || size > MAX_UNITS)) {
     throw new BadField(`A layer has from 1 to ${MAX_UNITS} units here.`);
   }
   const weights = sizes.slice(1).reduce((total, size, l) => total + size * sizes[l], 0);
-  if (weights > MAX_WEIGHTS) throw new BadField(`That makes ${weights} weights, and the most is ${MAX_WEIGHTS}.`);
+  if (weights > MAX_WEIGHTS)
+    throw new BadField(`That makes ${weights} weights, and the most is ${MAX_WEIGHTS}.`);
   return sizes;
 }
 
 function readMatrix(text, height, width) {
   const rows = readRows(text);
-  const has = (lines, numbers) => rows.length === lines && rows.every((row) => row.length === numbers);
+  const has = (lines, numbers) =>
+    rows.length === lines && rows.every((row) => row.length === numbers);
   if (has(height, width)) return rows;
   if (has(width, height) && width === 1) return rows[0].map((value) => [value]); // only one way to read it
   if (has(width, height) && height === 1) return [rows.flat()];
-  const advice = has(width, height) ? " These are the other way round: swap lines and columns." : "";
+  const advice = has(width, height)
+    ? " These are the other way round: swap lines and columns."
+    : "";
   throw new BadField(`Give ${count(height, "line")} of ${count(width, "number")}.${advice}`);
 }
 
@@ -73,11 +91,15 @@ function readBatch(text, width) {
 
 function readTargets(text, width, xs, loss) {
   const rows = readBatch(text, width);
-  if (xs && rows.length !== xs.length) throw new BadField(`Give ${count(xs.length, "line")}, as for the inputs.`);
+  if (xs && rows.length !== xs.length)
+    throw new BadField(`Give ${count(xs.length, "line")}, as for the inputs.`);
   if (LOSSES[loss]?.output && rows.flat().some((y) => y < 0 || y > 1)) {
     throw new BadField(`${loss} needs targets from 0 to 1.`);
   }
-  if (loss === "cross_entropy" && rows.some((row) => Math.abs(row.reduce((a, b) => a + b) - 1) > 1e-6)) {
+  if (
+    loss === "cross_entropy" &&
+    rows.some((row) => Math.abs(row.reduce((a, b) => a + b) - 1) > 1e-6)
+  ) {
     throw new BadField("cross_entropy needs each line to sum to 1, like 0 1 0.");
   }
   return rows;
@@ -86,7 +108,8 @@ function readTargets(text, width, xs, loss) {
 function readOutput(text, width, loss) {
   const [activation, needed] = [readChoice(text, OUTPUT), LOSSES[loss]?.output];
   if (needed && activation !== needed) throw new BadField(`${loss} needs the output ${needed}.`);
-  if (activation === "softmax" && width === 1) throw new BadField("softmax needs two outputs or more.");
+  if (activation === "softmax" && width === 1)
+    throw new BadField("softmax needs two outputs or more.");
   return activation;
 }
 
@@ -109,7 +132,9 @@ export function readProblem(fields) {
     w: take(`w${l + 1}`, readMatrix, sizes[l], width),
     b: take(`b${l + 1}`, readBiases, width, hasBiases),
     activation:
-      l < widths.length - 1 ? take(`f${l + 1}`, readChoice, HIDDEN) : take(`f${l + 1}`, readOutput, width, loss),
+      l < widths.length - 1
+        ? take(`f${l + 1}`, readChoice, HIDDEN)
+        : take(`f${l + 1}`, readOutput, width, loss),
   }));
   const xs = take("x", readBatch, sizes[0]);
   const ys = take("y", readTargets, sizes.at(-1), xs, loss);
@@ -120,7 +145,11 @@ export function readProblem(fields) {
 // The call of jaxnn.explain that writes out the same first update.
 export function toPython({ sizes, net: { layers, loss }, xs, ys, rate, digits }) {
   const list = (value) => JSON.stringify(value).replaceAll(",", ", ");
-  const lines = (name, key) => [`${name} = [`, ...layers.map((layer) => `    ${list(layer[key])},`), "]"];
+  const lines = (name, key) => [
+    `${name} = [`,
+    ...layers.map((layer) => `    ${list(layer[key])},`),
+    "]",
+  ];
   const activations = layers.map((layer) => layer.activation);
   const hasBiases = Boolean(layers[0].b);
   return [

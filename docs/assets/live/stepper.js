@@ -13,10 +13,21 @@ export class Stepper {
     this.picture = html("div", { class: "picture" });
     this.title = html("p", { class: "title", "aria-live": "polite" });
     this.sums = html("div", { class: "sums" });
-    this.slider = html("input", { type: "range", min: 1, value: 1, "aria-label": "Step", oninput: () => this.draw(), onchange: onMove });
+    this.slider = html("input", {
+      type: "range",
+      min: 1,
+      value: 1,
+      "aria-label": "Step",
+      oninput: () => this.draw(),
+      onchange: onMove,
+    });
     this.quiz = html("input", { type: "checkbox", onchange: () => this.move(0) });
     this.slider.autocomplete = this.quiz.autocomplete = "off";
-    const controls = [button("Back", () => this.move(-1)), this.slider, button("Next", () => this.move(1))];
+    const controls = [
+      button("Back", () => this.move(-1)),
+      this.slider,
+      button("Next", () => this.move(1)),
+    ];
     this.element = html(
       "div",
       { class: "stepper" },
@@ -75,7 +86,10 @@ export class Stepper {
   draw() {
     const { phase, title, lines } = this.step;
     this.element.dataset.phase = phase;
-    this.title.replaceChildren(`Step ${this.slider.value} of ${this.steps.length}. `, html("strong", {}, title));
+    this.title.replaceChildren(
+      `Step ${this.slider.value} of ${this.steps.length}. `,
+      html("strong", {}, title),
+    );
     this.slider.setAttribute("aria-valuetext", this.title.textContent);
     this.sums.replaceChildren(...lines.map((line) => this.drawLine(line)));
     this.drawPicture();
@@ -83,8 +97,12 @@ export class Stepper {
 
   drawPicture() {
     const [{ step, problem, label }, isResult] = [this, this.step.phase === "result"];
-    const earlier = isResult ? [] : this.steps.slice(0, this.slider.value - 1).flatMap(({ lines }) => lines);
-    const known = new Set([...earlier, ...step.lines.filter((line) => !this.isHidden(line))].map((line) => line.draws));
+    const earlier = isResult
+      ? []
+      : this.steps.slice(0, this.slider.value - 1).flatMap(({ lines }) => lines);
+    const known = new Set(
+      [...earlier, ...step.lines.filter((line) => !this.isHidden(line))].map((line) => line.draws),
+    );
     const isOpen = isResult && !step.lines.some(this.isHidden);
     const isKnown = (name) => known.has(name) || (isOpen && !name.startsWith("δ"));
     const width = this.picture.clientWidth;
@@ -96,14 +114,24 @@ export class Stepper {
   drawLine(line) {
     const { symbol, formula, numbers, value } = line;
     const result = format(value, this.problem.digits);
-    const middle = (this.isHidden(line) ? [formula] : [formula, numbers]).filter(Boolean).map(withoutOuterBrackets);
+    const middle = (this.isHidden(line) ? [formula] : [formula, numbers])
+      .filter(Boolean)
+      .map(withoutOuterBrackets);
     const sides = middle.filter((side) => side !== result).map((side) => typeset(`= ${side}`));
     const end = this.isHidden(line) ? this.question(line) : html("b", {}, `= ${result}`);
-    return html("div", { class: "sum", "data-symbol": symbol, tabindex: -1 }, html("div", { class: "formula" }, typeset(symbol), sides, end));
+    return html(
+      "div",
+      { class: "sum", "data-symbol": symbol, tabindex: -1 },
+      html("div", { class: "formula" }, typeset(symbol), sides, end),
+    );
   }
 
   question(line) {
-    const input = html("input", { "aria-label": `Your answer for ${line.symbol}`, autocomplete: "off", size: 11 });
+    const input = html("input", {
+      "aria-label": `Your answer for ${line.symbol}`,
+      autocomplete: "off",
+      size: 11,
+    });
     const verdict = html("output", { class: "problem" });
     const reveal = (message) => {
       this.answered.add(line);
@@ -124,7 +152,15 @@ export class Stepper {
         verdict.textContent = error.message;
       }
     };
-    const form = html("form", { onsubmit }, "=", input, html("button", {}, "Check"), button("Show", () => reveal("")), verdict);
+    const form = html(
+      "form",
+      { onsubmit },
+      "=",
+      input,
+      html("button", {}, "Check"),
+      button("Show", () => reveal("")),
+      verdict,
+    );
     return form;
   }
 }

@@ -20,14 +20,22 @@ const WRITTEN = {
 const WRITTEN_LOSSES = {
   mse: (put, a, y) => ({ term: put`(${a} − ${y})²`, slope: put`2·(${a} − ${y})`, isMean: true }),
   half_sse: (put, a, y) => ({ term: put`(${a} − ${y})²/2`, slope: put`(${a} − ${y})` }),
-  mae: (put, a, y) => ({ term: put`abs(${a} − ${y})`, slope: put`sign(${a} − ${y})`, isMean: true }),
+  mae: (put, a, y) => ({
+    term: put`abs(${a} − ${y})`,
+    slope: put`sign(${a} − ${y})`,
+    isMean: true,
+  }),
   binary_cross_entropy: (put, a, y) => ({
     term: put`${y}·ln(${a}) + (1 − ${y})·ln(1 − ${a})`,
     slope: put`(${a} − ${y})`,
     isMean: true,
     isNegated: true,
   }),
-  cross_entropy: (put, a, y) => ({ term: put`${y}·ln(${a})`, slope: put`(${a} − ${y})`, isNegated: true }),
+  cross_entropy: (put, a, y) => ({
+    term: put`${y}·ln(${a})`,
+    slope: put`(${a} − ${y})`,
+    isNegated: true,
+  }),
 };
 
 // Units are named by layer and place, or, with `byNode`, numbered straight through from 1.
@@ -45,7 +53,8 @@ function naming({ sizes, xs }, byNode) {
   return {
     label: (l, j) => j + 1,
     unit: (l, j) => `layer ${l}, unit ${j + 1}`,
-    of: (letter, l, j, r) => `${l ? letter : "x"}${l && letter !== "y" ? l : ""}[${row(r)}${j + 1}]`,
+    of: (letter, l, j, r) =>
+      `${l ? letter : "x"}${l && letter !== "y" ? l : ""}[${row(r)}${j + 1}]`,
     weight: (l, i, j) => `w${l}[${i + 1},${j + 1}]`,
   };
 }
@@ -66,7 +75,10 @@ class Writer {
     };
     return {
       formula: fill((part) => part.symbol ?? part.formula ?? part),
-      numbers: fill((part) => (part.symbol ? number(part) : (part.numbers ?? part))).replace(/\((\([^()]*\))\)/g, "$1"),
+      numbers: fill((part) => (part.symbol ? number(part) : (part.numbers ?? part))).replace(
+        /\((\([^()]*\))\)/g,
+        "$1",
+      ),
     };
   };
 
@@ -85,8 +97,14 @@ class Writer {
   delta = (l, j, r) => ({ ...this.seen("δ", "delta", l, j, r), draws: `δ ${l} ${j} ${r}` });
   gradA = (l, j, r) => this.seen("∂L/∂a", "gradA", l, j, r);
   y = (k, r) => ({ symbol: this.names.of("y", this.depth, k, r), value: this.ys[r][k] });
-  w = (l, i, j, { layers } = this.net) => ({ symbol: this.names.weight(l, i, j), value: layers[l - 1].w[i][j] });
-  b = (l, j, { layers } = this.net) => ({ symbol: this.names.of("b", l, j), value: layers[l - 1].b[j] });
+  w = (l, i, j, { layers } = this.net) => ({
+    symbol: this.names.weight(l, i, j),
+    value: layers[l - 1].w[i][j],
+  });
+  b = (l, j, { layers } = this.net) => ({
+    symbol: this.names.of("b", l, j),
+    value: layers[l - 1].b[j],
+  });
 
   // The weights into a unit and its bias. An index of -1 stands for the bias.
   parameters = (l, j, net) => [
@@ -100,10 +118,16 @@ class Writer {
       const total = this.sum(this.units(l).map((k) => this.put`exp(${this.z(l, k, r)})`));
       return [this.put`exp(${z})/(${total})`];
     }
-    return WRITTEN[name]?.(this.put, z, this.a(l, j, r)) ?? [this.put`${name}(${z})`, this.put`${name}′(${z})`];
+    return (
+      WRITTEN[name]?.(this.put, z, this.a(l, j, r)) ?? [
+        this.put`${name}(${z})`,
+        this.put`${name}′(${z})`,
+      ]
+    );
   }
 
-  writtenLoss = (k, r) => WRITTEN_LOSSES[this.net.loss](this.put, this.a(this.depth, k, r), this.y(k, r));
+  writtenLoss = (k, r) =>
+    WRITTEN_LOSSES[this.net.loss](this.put, this.a(this.depth, k, r), this.y(k, r));
 
   weightedSum(l, j, r) {
     const terms = this.parameters(l, j, this.net).map(([i, p]) =>
@@ -112,7 +136,11 @@ class Writer {
     return { ...this.z(l, j, r), ...this.sum(terms) };
   }
 
-  output = (l, j, r) => ({ ...this.a(l, j, r), ...this.written(l, j, r)[0], draws: `a ${l} ${j} ${r}` });
+  output = (l, j, r) => ({
+    ...this.a(l, j, r),
+    ...this.written(l, j, r)[0],
+    draws: `a ${l} ${j} ${r}`,
+  });
 
   loss() {
     const [n, K] = [this.xs.length, this.sizes.at(-1)];
@@ -123,13 +151,18 @@ class Writer {
       return { symbol: n > 1 ? `ℓ[${r + 1}]` : "L", value, ...this.over(total, isMean ? K : 1) };
     });
     if (n === 1) return lines;
-    return [...lines, { symbol: "L", value: this.found.loss, ...this.put`(${this.sum(lines)})/${n}` }];
+    return [
+      ...lines,
+      { symbol: "L", value: this.found.loss, ...this.put`(${this.sum(lines)})/${n}` },
+    ];
   }
 
   // The loss's slope by a unit's output: from the loss itself, or from the deltas downstream.
   sentBack(l, j, r) {
     if (l < this.depth) {
-      return this.sum(this.units(l + 1).map((k) => this.put`${this.delta(l + 1, k, r)}·${this.w(l + 1, j, k)}`));
+      return this.sum(
+        this.units(l + 1).map((k) => this.put`${this.delta(l + 1, k, r)}·${this.w(l + 1, j, k)}`),
+      );
     }
     const { slope, isMean } = this.writtenLoss(j, r);
     return this.over(slope, this.xs.length * (isMean ? this.sizes[l] : 1));
@@ -143,10 +176,15 @@ class Writer {
     const [delta, gradA] = [this.delta(l, j, r), this.gradA(l, j, r)];
     if (this.isCancelled(l)) return [{ ...delta, ...this.sentBack(l, j, r) }];
     if (this.isSoftmax(l)) {
-      const mean = this.sum(this.units(l).map((k) => this.put`${this.gradA(l, k, r)}·${this.a(l, k, r)}`));
+      const mean = this.sum(
+        this.units(l).map((k) => this.put`${this.gradA(l, k, r)}·${this.a(l, k, r)}`),
+      );
       return [{ ...delta, ...this.put`${this.a(l, j, r)}·(${gradA} − (${mean}))` }];
     }
-    const slope = { symbol: `f′(${this.z(l, j, r).symbol})`, value: this.found.rows[r][l - 1].slope[j] };
+    const slope = {
+      symbol: `f′(${this.z(l, j, r).symbol})`,
+      value: this.found.rows[r][l - 1].slope[j],
+    };
     return [
       this.gradALine(l, j, r),
       { ...slope, ...this.written(l, j, r)[1] },
@@ -160,11 +198,17 @@ class Writer {
     return this.parameters(l, j, this.net).flatMap(([i, p], place) => {
       const grad = { symbol: `∂L/∂${p.symbol}`, value: i < 0 ? grads.b[j] : grads.w[i][j] };
       const terms = this.rows().map((r) =>
-        i < 0 ? this.put`${this.delta(l, j, r)}` : this.put`${this.a(l - 1, i, r)}·${this.delta(l, j, r)}`,
+        i < 0
+          ? this.put`${this.delta(l, j, r)}`
+          : this.put`${this.a(l - 1, i, r)}·${this.delta(l, j, r)}`,
       );
       return [
         { ...grad, ...this.sum(terms) },
-        { symbol: `new ${p.symbol}`, value: after[place][1].value, ...this.put`${p} − ${rate}·${grad}` },
+        {
+          symbol: `new ${p.symbol}`,
+          value: after[place][1].value,
+          ...this.put`${p} − ${rate}·${grad}`,
+        },
       ];
     });
   }
@@ -173,9 +217,13 @@ class Writer {
   summary() {
     const layers = this.net.layers.map((_, l) => l + 1);
     return [
-      ...this.rows().flatMap((r) => this.units(this.depth).map((k) => this.output(this.depth, k, r))),
+      ...this.rows().flatMap((r) =>
+        this.units(this.depth).map((k) => this.output(this.depth, k, r)),
+      ),
       { symbol: "L", value: this.found.loss },
-      ...layers.flatMap((l) => this.units(l).flatMap((j) => this.parameters(l, j, this.net).map(([, p]) => p))),
+      ...layers.flatMap((l) =>
+        this.units(l).flatMap((j) => this.parameters(l, j, this.net).map(([, p]) => p)),
+      ),
     ].map(({ symbol, value, draws }) => ({ symbol, value, draws }));
   }
 }
@@ -190,7 +238,17 @@ export function writeSteps(problem, byNode = false) {
   const steps = [];
   function add(phase, title, lines, l, lit, side, r, { net, found } = writer) {
     const where = r !== undefined && problem.xs.length > 1 ? `, row ${r + 1}` : "";
-    steps.push({ phase, title: title + where, lines, layer: l, lit, side, row: r ?? 0, net, found });
+    steps.push({
+      phase,
+      title: title + where,
+      lines,
+      layer: l,
+      lit,
+      side,
+      row: r ?? 0,
+      net,
+      found,
+    });
   }
   for (const r of rows()) {
     for (const l of layers) {
@@ -199,7 +257,16 @@ export function writeSteps(problem, byNode = false) {
         const lines = [writer.weightedSum(l, j, r), ...(isJoint ? [] : [writer.output(l, j, r)])];
         add("forward", `Forward: ${names.unit(l, j)}`, lines, l, [j], "in", r);
       }
-      if (isJoint) add("forward", "Forward: softmax", units(l).map((j) => writer.output(l, j, r)), l, units(l), "", r);
+      if (isJoint)
+        add(
+          "forward",
+          "Forward: softmax",
+          units(l).map((j) => writer.output(l, j, r)),
+          l,
+          units(l),
+          "",
+          r,
+        );
     }
   }
   add("forward", "The loss", writer.loss(), depth, units(depth));
@@ -210,13 +277,28 @@ export function writeSteps(problem, byNode = false) {
         add("backward", "Backward: the loss’s slopes", lines, l, units(l), "", r);
       }
       for (const j of units(l)) {
-        add("backward", `Backward: the delta of ${names.unit(l, j)}`, writer.deltaLines(l, j, r), l, [j], "out", r);
+        add(
+          "backward",
+          `Backward: the delta of ${names.unit(l, j)}`,
+          writer.deltaLines(l, j, r),
+          l,
+          [j],
+          "out",
+          r,
+        );
       }
     }
   }
   for (const l of layers.toReversed()) {
     for (const j of units(l)) {
-      add("update", `Update: the weights into ${names.unit(l, j)}`, writer.updateLines(l, j), l, [j], "in");
+      add(
+        "update",
+        `Update: the weights into ${names.unit(l, j)}`,
+        writer.updateLines(l, j),
+        l,
+        [j],
+        "in",
+      );
     }
   }
   let net = writer.next;

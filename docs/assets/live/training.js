@@ -33,7 +33,9 @@ function* train({ data, depth, width, activation, initialiser, rate, batch, seed
 
   for (;;) {
     const { rows, loss } = trace(net, xs, ys);
-    const meanSquare = (l) => rows.reduce((total, seen) => seen[l].delta.reduce((t, d) => t + d * d, total), 0) / (ROWS * sizes[l + 1]);
+    const meanSquare = (l) =>
+      rows.reduce((total, seen) => seen[l].delta.reduce((t, d) => t + d * d, total), 0) /
+      (ROWS * sizes[l + 1]);
     yield {
       loss,
       overshoot,
@@ -42,13 +44,24 @@ function* train({ data, depth, width, activation, initialiser, rate, batch, seed
       outputs: grid.map((point) => forward(net, scaled(point)).at(-1).a[0]),
       points: points.map((point, r) => [...point, ys[r][0]]),
     };
-    const order = range(ROWS).map((r) => [random(), r]).sort(([p], [q]) => p - q).map(([, r]) => r);
+    const order = range(ROWS)
+      .map((r) => [random(), r])
+      .sort(([p], [q]) => p - q)
+      .map(([, r]) => r);
     overshoot = 0;
     for (let first = 0; first < ROWS; first += batch) {
       const taken = order.slice(first, first + batch);
-      const before = trace(net, taken.map((r) => xs[r]), taken.map((r) => ys[r]));
+      const before = trace(
+        net,
+        taken.map((r) => xs[r]),
+        taken.map((r) => ys[r]),
+      );
       net = descend(net, before.grads, rate);
-      const after = taken.reduce((total, r) => total + LOSSES[net.loss].value(forward(net, xs[r]).at(-1), ys[r]), 0) / taken.length;
+      const after =
+        taken.reduce(
+          (total, r) => total + LOSSES[net.loss].value(forward(net, xs[r]).at(-1), ys[r]),
+          0,
+        ) / taken.length;
       if (after > 1.2 * before.loss) overshoot = Math.max(overshoot, after);
     }
   }

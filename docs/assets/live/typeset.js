@@ -15,7 +15,8 @@ function symbol(text) {
 // A browser breaks inside a box only if the box is wider than a whole line. So the outer boxes are
 // the terms, and those within them the factors, and then what stands in brackets.
 function boxes(text) {
-  const depth = (end) => text.slice(0, end).split("(").length - text.slice(0, end).split(")").length;
+  const depth = (end) =>
+    text.slice(0, end).split("(").length - text.slice(0, end).split(")").length;
   const places = [...text.matchAll(/ [+−×] |(?<=\))\/\(/g)].filter(({ index }) => index > 0);
   if (!places.length) return text.split(SYMBOL).map((part, i) => (i % 2 ? symbol(part) : part));
   const cost = (place) => 2 * depth(place.index) + !/[+−]/.test(place[0]);

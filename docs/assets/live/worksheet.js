@@ -12,7 +12,11 @@ const lines = (name) => html("textarea", { name, autocapitalize: "off", wrap: "o
 const layers = html("div", { class: "layers" });
 const form = html(
   "form",
-  { oninput: edit, onchange: (event) => event.target.options && edit(), onsubmit: (event) => event.preventDefault() },
+  {
+    oninput: edit,
+    onchange: (event) => event.target.options && edit(),
+    onsubmit: (event) => event.preventDefault(),
+  },
   html(
     "div",
     { class: "fields" },
@@ -71,7 +75,8 @@ function layOut(fields) {
     );
   });
   layers.replaceChildren(...groups);
-  for (const control of layers.querySelectorAll("[name]")) control.value = putAside[control.name] ?? control.value;
+  for (const control of layers.querySelectorAll("[name]"))
+    control.value = putAside[control.name] ?? control.value;
 }
 
 function update(place) {
@@ -79,13 +84,18 @@ function update(place) {
   const fields = typed();
   const { problem, problems } = readProblem(fields);
   showProblems(form, problems);
-  for (const area of form.querySelectorAll("textarea")) area.rows = Math.min(10, Math.max(2, area.value.split("\n").length));
+  for (const area of form.querySelectorAll("textarea"))
+    area.rows = Math.min(10, Math.max(2, area.value.split("\n").length));
   presets.forEach((preset) => {
-    const isOpen = Object.entries(PRESETS[preset.textContent]).every(([name, text]) => fields[name] === text);
+    const isOpen = Object.entries(PRESETS[preset.textContent]).every(
+      ([name, text]) => fields[name] === text,
+    );
     preset.setAttribute("aria-pressed", isOpen);
   });
   stepper.element.hidden = tools.hidden = !problem;
-  notice.textContent = problem ? "" : "Mend the marked fields above, and the steps will appear here.";
+  notice.textContent = problem
+    ? ""
+    : "Mend the marked fields above, and the steps will appear here.";
   copied.textContent = "";
   if (!problem) return;
   const steps = stepper.show(problem, place);
@@ -97,8 +107,11 @@ function update(place) {
 
 function fill(fields, place) {
   Object.keys(putAside).forEach((name) => delete putAside[name]);
-  layOut(fields.sizes && reader(fields).take("sizes", readSizes) ? fields : Object.values(PRESETS)[0]);
-  for (const control of controls()) control.value = fields[control.name] ?? control.options?.[0].value ?? "";
+  layOut(
+    fields.sizes && reader(fields).take("sizes", readSizes) ? fields : Object.values(PRESETS)[0],
+  );
+  for (const control of controls())
+    control.value = fields[control.name] ?? control.options?.[0].value ?? "";
   update(place);
 }
 
@@ -129,6 +142,15 @@ async function copy(text, isPython = false) {
 
 document
   .getElementById("sheet")
-  .replaceChildren(html("div", { class: "controls", role: "group", "aria-label": "Examples" }, presets), form, notice, stepper.element, tools);
+  .replaceChildren(
+    html("div", { class: "controls", role: "group", "aria-label": "Examples" }, presets),
+    form,
+    notice,
+    stepper.element,
+    tools,
+  );
 const address = readAddress();
-fill("sizes" in address ? { updates: "1", digits: "7", ...address } : Object.values(PRESETS)[0], address);
+fill(
+  "sizes" in address ? { updates: "1", digits: "7", ...address } : Object.values(PRESETS)[0],
+  address,
+);
