@@ -20,7 +20,7 @@ from jaxnn.network import MLP
 from jaxnn.normalisation import standardised
 from jaxnn.parameters import Params, as_params, dtype_of
 
-_NUMBERS_A_BLOCK = 2**18  # in a layer's deltas: few enough to stay in the processor's cache
+_NUMBERS_A_BLOCK = 2**20  # in a layer's deltas: enough to share among cores, few enough to cache
 
 
 class Factors(NamedTuple):
@@ -95,15 +95,15 @@ def jacobian(
         >>> print(jaxnn.jacobian(net, params, [[1.0, 1.0]]))
         [[[2. 3.]]]
     """
-    params = as_params(net, params)
-    return _jacobian(net, params, as_inputs(net, x), flag("logits", logits))
+    return _COMPILED[flag("logits", logits)](net, as_params(net, params), as_inputs(net, x))
 
 
-@partial(jax.jit, static_argnums=3)
-def _jacobian(net: MLP, params: Params, x: Array, logits: bool) -> Array:
-    rows, size = as_matrix(x), max(256, _NUMBERS_A_BLOCK // (net.sizes[-1] * max(net.sizes)))
-    if len(rows) <= 2 * size:
+def _jacobian(net: MLP, params: Params, x: Array, *, logits: bool) -> Array:
+    rows, width = as_matrix(x), net.sizes[-1] * max(net.sizes[1:])
+    blocks = len(rows) // max(256, _NUMBERS_A_BLOCK // width)
+    if blocks < 2:
         return with_axes_of(x, input_jacobian(net, params, rows, logits))
+    size = -(-len(rows) // blocks)
 
     def fill(number: Array, slopes: Array) -> Array:
         # JAX moves a slice that would run past the end back, so the last block overlaps.
@@ -112,4 +112,8 @@ def _jacobian(net: MLP, params: Params, x: Array, logits: bool) -> Array:
         return lax.dynamic_update_slice_in_dim(slopes, part, number * size, 0)
 
     slopes = jnp.empty((len(rows), net.sizes[-1], net.sizes[0]), dtype_of(params))
-    return with_axes_of(x, lax.fori_loop(0, -(-len(rows) // size), fill, slopes))
+    return with_axes_of(x, lax.fori_loop(0, blocks, fill, slopes))
+
+
+# A static argument would add a third to the time of a call on one row.
+_COMPILED = {logits: jax.jit(partial(_jacobian, logits=logits)) for logits in (False, True)}

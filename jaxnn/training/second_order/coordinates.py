@@ -4,6 +4,7 @@ In those units one damping suits every weight, and a decay means the same for an
 """
 
 from collections.abc import Collection, Sequence
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -54,12 +55,13 @@ class Coordinates:
         layers = [*hidden, [Factors(a, delta * self.scaling.output_scale) for a, delta in last]]
         return [pair for i in self.free for pair in layers[i]]
 
-    def groups(self, by_input: bool) -> np.ndarray:
-        """For each weight, which decay it has. Each array has its own, and so may each input."""
+    @cached_property
+    def groups(self) -> np.ndarray:
+        """For each weight, which decay it has. Each array has its own, and so has each input."""
         starts = [np.zeros(array.shape, int) for array in self._arrays(self.like.layers)]
         for start in starts:
             start.flat[0] = 1
-        if by_input and 0 in self.free:
+        if 0 in self.free:
             starts[0][:, 0] = 1
         return np.concatenate(starts, axis=None).cumsum() - 1
 

@@ -122,7 +122,7 @@ def adapt(
 
     `system` was made at `base`, before the step, and `totals` after it.
     """
-    groups, rows = objective.coordinates.groups(by_input=True), objective.rows
+    groups, rows = objective.coordinates.groups, objective.rows
     try:
         inverse = system.inverse(state.decay)
     except LinAlgError:  # too little decay even to tell

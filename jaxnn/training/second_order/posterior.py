@@ -22,6 +22,7 @@ from jaxnn.training.second_order.coordinates import Coordinates, in_float64
 from jaxnn.training.second_order.objective import Objective, block_rows, computing, open_rows
 
 _MOST_ROUNDS = 30
+_DOUBT = 0.002  # every group of weights counts as having this much of one more, of size 1
 _ROWS_TO_COMPARE, _COLUMNS_TO_COMPARE = 8192, 10
 
 
@@ -120,8 +121,8 @@ def laplace(
 def evidence(
     objective: Objective, system: System, weights: np.ndarray, dispersion: float
 ) -> tuple[Inverse, float, float]:
-    """Find a decay for each array, and the noise's variance, that agree with each other."""
-    groups, targets = objective.coordinates.groups(by_input=False), objective.targets
+    """Find a decay for each group of weights, and the noise's variance, that agree with each other."""
+    groups, targets = objective.coordinates.groups, objective.targets
     squares, least = np.bincount(groups, weights**2), 1e-13 * objective.rows
     decay = np.full(len(squares), max(dispersion, least))
     for _ in range(_MOST_ROUNDS):
@@ -133,8 +134,8 @@ def evidence(
         determined = np.maximum(np.bincount(groups, inverse.determined()), 0)
         variance = dispersion * targets / max(targets - determined.sum(), 1)
         variance = 1.0 if objective.has_labels else variance
-        # With one more weight of size 1, an array that came out as zeros is still uncertain.
-        old, decay = decay, np.maximum(variance * (determined + 1) / (squares + 1), least)
+        # MacKay's rule. _DOUBT leaves weights free if the data says nothing about them.
+        old, decay = decay, np.maximum(variance * (determined + _DOUBT) / (squares + _DOUBT), least)
         if np.allclose(decay, old, rtol=0.05, atol=0):
             break
     return inverse, float(determined.sum()), variance
