@@ -44,12 +44,12 @@ def through_output(net: MLP, last: LayerCache, seeds: Array) -> Array:
 def input_jacobian(
     net: MLP, params: Params, x: Array, logits: bool
 ) -> Float[Array, "rows outputs inputs"]:
-    caches = run_layers(net, params, x)
+    def of_row(row: Array) -> Array:
+        caches = run_layers(net, params, row[None])
+        (seeds,) = output_seeds(net, caches[-1], logits)
+        return jax.vmap(lambda seed: backward(net, params, caches, seed[None])[0].a_prev[0])(seeds)
 
-    def slopes(seed: Array) -> Array:
-        return backward(net, params, caches, seed)[0].a_prev
-
-    return jax.vmap(slopes, 1, 1)(output_seeds(net, caches[-1], logits))
+    return jax.vmap(of_row)(x)  # what all the rows have in common is then computed once
 
 
 def weight_factors(

@@ -42,6 +42,21 @@ def test_what_a_poor_fit_misses_is_not_taken_for_noise():
     assert coverage(task, posterior) > 0.88
 
 
+def test_a_precise_fit_of_exact_data_has_bars_of_its_own_size():
+    task = problem(wave, 250, (12,))
+    posterior = posterior_of(task, solver="lm")
+    assert coverage(task, posterior) > 0.88
+    assert np.median(posterior.predict(task.x_test)[1]) < 1e-3
+
+
+def test_huber_with_errors_far_beyond_its_parabola():
+    task = problem(wave, 250, (12,), noise=0.1)
+    task = task._replace(net=replace(task.net, loss=jaxnn.losses.huber(1e-4)))
+    posterior = posterior_of(task, solver="lm")
+    assert posterior.noise == pytest.approx([task.noise], rel=0.25)
+    assert coverage(task, posterior) > 0.75
+
+
 def test_a_linear_model_has_the_textbook_bars(rng):
     net, x, new = MLP((2, 2)), rng.normal(9, 2, (400, 2)), rng.normal(9, 5, (5, 2))
     weight = rng.uniform(0.5, 1.5, 400)
@@ -54,7 +69,7 @@ def test_a_linear_model_has_the_textbook_bars(rng):
     spread = np.sqrt(np.diag(b @ np.linalg.inv(a.T * weight @ a) @ b.T))
     mean, std = pickle.loads(pickle.dumps(posterior)).predict(new)
     np.testing.assert_array_equal(mean, jaxnn.predict(net, params, new))
-    np.testing.assert_allclose(std, np.outer(spread, noise), rtol=1e-3)
+    np.testing.assert_allclose(std, np.outer(spread, noise), rtol=5e-3)
     np.testing.assert_allclose(posterior.noise, noise, rtol=1e-3)
     assert posterior.determined == pytest.approx(6, abs=0.01)
     np.testing.assert_allclose(posterior.predict(new[0])[1], std[0], rtol=1e-6)

@@ -47,6 +47,18 @@ def test_noise_is_not_fitted_and_it_stops_by_itself():
     assert error_of(task, fit(task, weight_decay=0, epochs=20)) > 0.3
 
 
+def test_copies_of_rows_are_no_new_evidence():
+    few = NOISY._replace(x=NOISY.x[:50], y=NOISY.y[:50])
+    copied = few._replace(x=np.tile(few.x, (4, 1)), y=np.tile(few.y, 4))
+    assert error_of(copied, fit(copied)) == pytest.approx(error_of(few, fit(few)), rel=0.1)
+
+
+def test_xor_is_not_taken_for_noise():
+    x, y = np.array([[0, 0], [0, 1], [1, 0], [1, 1]]), np.array([0, 1, 1, 0])
+    params = fit(EXACT._replace(x=x, y=y)).params
+    np.testing.assert_allclose(jaxnn.predict(EXACT.net, params, x)[:, 0], y, atol=1e-4)
+
+
 def test_a_linear_model_is_least_squares(x64, rng):
     x, y, weight = rng.normal(5, 3, (50, 3)), rng.normal(size=(50, 2)), rng.uniform(size=50)
     options = {"solver": "lm", "weight_decay": 0, "dtype": "float64", "sample_weight": weight}
@@ -113,6 +125,26 @@ def test_a_warm_start_goes_on_from_its_params():
     first = fit(NOISY, epochs=5)
     again = fit(NOISY, epochs=1, params=first.params)
     assert again.history["loss"][0] == pytest.approx(fit(NOISY, epochs=6).history["loss"][5], 1e-4)
+
+
+@pytest.mark.parametrize("frozen", [0, 1])
+def test_frozen_layers_stay_and_the_other_learns(frozen):
+    start = fit(NOISY, epochs=2).params
+    result = fit(NOISY, params=start, frozen=[frozen], epochs=10)
+    np.testing.assert_array_equal(flat(result.params.layers[frozen]), flat(start.layers[frozen]))
+    loss = float(jaxnn.loss(NOISY.net, result.params, NOISY.x, NOISY.y))
+    assert loss < 0.9 * result.history["loss"][0]
+    assert loss == pytest.approx(result.history["loss"][-1], rel=0.05)
+
+
+@pytest.mark.parametrize("rows", [1, 2, 200])
+def test_constant_targets_are_met_at_once(rows):
+    task = EXACT._replace(x=EXACT.x[:rows], y=np.full(rows, 3.5))
+    result = fit(task)
+    assert result.epoch < 60
+    mean, std = jaxnn.laplace(task.net, result.params, task.x, task.y).predict(task.x)
+    np.testing.assert_allclose(mean, 3.5, rtol=1e-6)
+    assert (std < 1e-4).all()
 
 
 def test_validation_and_callbacks():

@@ -1,6 +1,6 @@
 """Passes over the rows, a block at a time: for the loss, its gradient and its curvature."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache, cached_property
 from typing import Any, NamedTuple
@@ -13,20 +13,17 @@ from threadpoolctl import ThreadpoolController
 
 from jaxnn.checks.batches import Batch
 from jaxnn.curvature import curvature_root, output_terms
-from jaxnn.data.dataset import Dataset, open_dataset
-from jaxnn.data.sources import open_source
+from jaxnn.data.dataset import Dataset
 from jaxnn.delta_rule import backward, parameter_grads
 from jaxnn.forward_pass import loss_arguments, run_layers, total_loss
 from jaxnn.gauss_newton import Inverse, Jacobian, System, check_size, gauss_newton
 from jaxnn.jacobians import Factors, through_output, weight_factors
 from jaxnn.network import MLP
 from jaxnn.parameters import Params
-from jaxnn.runtime.buffers import capacity
 from jaxnn.runtime.compiling import bounded_jit
-from jaxnn.runtime.devices import Devices
 from jaxnn.training.second_order.coordinates import Coordinates
+from jaxnn.training.second_order.rows import Rows
 
-_NUMBERS_A_BLOCK = 2**19
 _MOST_EMPHASIS = 1e4  # more, and an easy output would leave the others no room to move
 _ONE_THREAD_UP_TO = 2048  # the size of a system
 
@@ -46,33 +43,30 @@ class Objective:
 
     def __init__(self, net: MLP, data: Dataset, coordinates: Coordinates, user: str) -> None:
         self.net, self.data, self.coordinates = net, data, coordinates
-        self.rows, only_0_and_1 = 0, True
-        for batch in self._batches():
-            self.rows += len(batch.x)
-            only_0_and_1 &= batch.y.ndim == 1 or bool(np.isin(batch.y, (0, 1)).all())
+        self.blocks = Rows(data, coordinates.scaling.inputs)
+        self.rows, self.has_labels = self.blocks.distinct, self.blocks.has_labels
         self.is_classifier = net.objective.targets in ("classes", "probabilities")
-        self.has_labels = self.is_classifier and only_0_and_1
         self.targets = self.rows * net.sizes[-1]
-        check_size(coordinates.size, self.targets, user)
-        self.block_rows = block_rows(net, self.rows)
+        self._jacobian_rows = self.blocks.count * net.sizes[-1]
+        check_size(coordinates.size, self._jacobian_rows, user)
 
     def computing(self) -> AbstractContextManager[None]:
         """The methods below must be called inside this."""
-        return computing(min(self.coordinates.size, self.targets))
+        return computing(min(self.coordinates.size, self._jacobian_rows))
 
     def evaluate(self, weights: np.ndarray, base: np.ndarray, emphasis: np.ndarray) -> Totals:
         """The totals at `weights`. Their slopes are sent back through the network at `base`."""
         params, base_params = map(self.coordinates.params, (weights, base))
         total: Any = None
-        for block, _ in self._blocks():
+        for block, _ in self.blocks:
             part = jax.device_get(_totals(self.net, params, base_params, block, emphasis))
             total = part if total is None else jax.tree.map(np.add, total, part)
         return total._replace(gradient=self.coordinates.gradient(total.gradient))
 
     def residuals(self, weights: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
         """Up to `most` rows from all over the data: their scaled inputs and their loss's slopes."""
-        params, stride, parts = self.coordinates.params(weights), -(-self.rows // most), []
-        for block, rows in self._blocks():
+        params, stride, parts = self.coordinates.params(weights), -(-self.blocks.count // most), []
+        for block, rows in self.blocks:
             slopes = np.asarray(_slopes(self.net, params, block)) * np.sqrt(block.weight)[:, None]
             parts.append((block.x[:rows:stride].copy(), slopes[:rows:stride].copy()))
         x, slopes = map(np.concatenate, zip(*parts, strict=True))
@@ -81,11 +75,11 @@ class Objective:
     def jacobians(self, weights: np.ndarray, emphasis: np.ndarray) -> Iterator[Jacobian]:
         """J for each block, scaled so that J.T @ J is the Gauss-Newton matrix."""
         params = self.coordinates.params(weights)
-        for block, rows in self._blocks():
+        for block, rows in self.blocks:
             yield self.coordinates.jacobian(_factors(self.net, params, block, emphasis), rows)
 
     def linearise(self, weights: np.ndarray, emphasis: np.ndarray) -> System:
-        return gauss_newton(self.jacobians(weights, emphasis), len(weights), self.targets)
+        return gauss_newton(self.jacobians(weights, emphasis), len(weights), self._jacobian_rows)
 
     def leverages(
         self, weights: np.ndarray, emphasis: np.ndarray, inverse: Inverse, total: float
@@ -124,57 +118,6 @@ class Objective:
         if self.net.plan[-1].activation.name == "linear":
             return 1 / scale.astype(np.float64) ** 2
         return 1 / np.where(y.variance > 0, y.variance, 1)
-
-    def _blocks(self) -> Iterable[tuple[Batch, int]]:
-        return self._few_blocks if self.rows <= 2 * self.block_rows else self._read()
-
-    @cached_property
-    def _few_blocks(self) -> list[tuple[Batch, int]]:
-        return list(self._read())
-
-    def _batches(self) -> Iterator[Batch]:
-        for x, y, weight in self.data.source.checked_batches():
-            if weight is None:
-                weight = np.ones(len(x))
-            counts = slice(None) if weight.all() else weight > 0
-            yield Batch(x[counts], y[counts], weight[counts])
-
-    def _read(self) -> Iterator[tuple[Batch, int]]:
-        """Scaled blocks of one shape, each with the number of its rows that are not padding."""
-        inputs = self.coordinates.scaling.inputs
-        mean_weight = self.data.statistics.total_weight / self.rows
-        for (x, y, weight), rows in _regroup(self._batches(), self.block_rows):
-            yield Batch((x - inputs.shift) * inputs.factor, y, weight / mean_weight), rows
-
-
-def open_rows(net: MLP, dtype: np.dtype, rows: tuple[Any, ...]) -> Dataset:
-    """Check and measure `(x, y, sample_weight)`, or a loader."""
-    source = open_source(net, dtype, devices := Devices(None), rows)
-    source.streamed = True  # a copy on an accelerator would be float32, and never read
-    return open_dataset(source, devices, measured="xy")
-
-
-def block_rows(net: MLP, rows: int) -> int:
-    most = max(16, _NUMBERS_A_BLOCK // (net.sizes[-1] * sum(net.sizes)))
-    return capacity(min(rows, 2048, most))
-
-
-def _regroup(batches: Iterable[Batch], size: int) -> Iterator[tuple[Batch, int]]:
-    block, filled = None, 0
-    for batch in batches:
-        start = 0
-        while start < len(batch.x):
-            block = block or Batch(*(np.empty((size, *array.shape[1:])) for array in batch))
-            count = min(size - filled, len(batch.x) - start)
-            for into, array in zip(block, batch, strict=True):
-                into[filled : filled + count] = array[start : start + count]
-            start, filled = start + count, filled + count
-            if filled == size:
-                yield block, size
-                block, filled = None, 0
-    if block:  # the padding is a real row, so that its loss is finite, with no weight
-        block.x[filled:], block.y[filled:], block.weight[filled:] = block.x[0], block.y[0], 0
-        yield block, filled
 
 
 @bounded_jit

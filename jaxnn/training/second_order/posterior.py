@@ -1,12 +1,13 @@
 """Error bars by Laplace's approximation: the weights as a Gaussian around their fitted values."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from jax import Array
 from scipy.linalg import LinAlgError
 
+from jaxnn import losses
 from jaxnn.checks.values import as_rows
 from jaxnn.curvature import check_smooth, curvature_at_zero
 from jaxnn.data.scaling import measure_scaling
@@ -19,9 +20,11 @@ from jaxnn.runtime.buffers import padded
 from jaxnn.runtime.compiling import bounded_jit
 from jaxnn.training.prediction import predict
 from jaxnn.training.second_order.coordinates import Coordinates, in_float64
-from jaxnn.training.second_order.objective import Objective, block_rows, computing, open_rows
+from jaxnn.training.second_order.objective import Objective, computing
+from jaxnn.training.second_order.rows import block_rows, open_rows
 
 _MOST_ROUNDS = 30
+_EXACT = 1e-3  # errors under this share of the spread are more likely the fit's than the data's
 _DOUBT = 0.002  # every group of weights counts as having this much of one more, of size 1
 _ROWS_TO_COMPARE, _COLUMNS_TO_COMPARE = 8192, 10
 
@@ -94,34 +97,30 @@ def laplace(
     data = open_rows(net, np.dtype(np.float64), (x, y, sample_weight))
     scaling, _ = measure_scaling(net, data, None)
     coordinates = Coordinates(scaling.inputs.unfold(in_float64(params)), scaling)
-    objective, weights = (
-        Objective(net, data, coordinates, "laplace"),
-        coordinates.weights(coordinates.like),
-    )
+    objective = Objective(net, data, coordinates, "laplace")
+    weights = coordinates.weights(coordinates.like)
     with objective.computing():
+        if net.objective.name == "huber":
+            objective = _with_wide_parabola(objective, weights)
         totals = objective.evaluate(weights, weights, objective.even_emphasis)
         if not np.isfinite(totals.gradient).all():
             raise ValueError("The loss is not finite with these params. Give the fitted ones.")
         dispersion = objective.dispersion(totals)
         emphasis = objective.emphasis(dispersion)
-        system = objective.linearise(weights, emphasis)
-        inverse, determined, scale = evidence(
-            objective, system, weights, (emphasis * dispersion).mean()
-        )
+        system, pooled = objective.linearise(weights, emphasis), (emphasis * dispersion).mean()
+        inverse, determined, scale = evidence(objective, system, weights, pooled)
         noise, missed = None, np.zeros(len(emphasis))
         if net.objective.targets == "values":
             leverages = objective.leverages(weights, emphasis, inverse, determined)
             variance = dispersion * objective.rows / np.maximum(objective.rows - leverages, 1)
-            variance /= curvature_at_zero(net.objective)
-            missed = variance * shared_part(*_neighbourhoods(objective, weights))
-            noise = np.sqrt(variance - missed)
+            noise, missed = _split(objective, weights, variance / curvature_at_zero(net.objective))
     return Posterior(noise, determined, net, params, coordinates, inverse, scale, missed)
 
 
 def evidence(
     objective: Objective, system: System, weights: np.ndarray, dispersion: float
 ) -> tuple[Inverse, float, float]:
-    """Find a decay for each group of weights, and the noise's variance, that agree with each other."""
+    """Find decays, and a variance of the noise, that agree with each other."""
     groups, targets = objective.coordinates.groups, objective.targets
     squares, least = np.bincount(groups, weights**2), 1e-13 * objective.rows
     decay = np.full(len(squares), max(dispersion, least))
@@ -159,11 +158,28 @@ def shared_part(x: np.ndarray, errors: np.ndarray) -> np.ndarray:
     return np.where(share > by_chance, np.minimum(share, 1), 0)
 
 
-def _neighbourhoods(objective: Objective, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Some rows' errors, and the inputs that matter most. In more, no row has a near neighbour."""
+def _split(
+    objective: Objective, weights: np.ndarray, variance: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """From the errors' variance: the noise, and the variance of the signal that was missed."""
     x, errors = objective.residuals(weights, _ROWS_TO_COMPARE)
+    # Go by the inputs that matter most. In many dimensions no row has a near neighbour.
     reach = np.linalg.norm(objective.coordinates.like.layers[0].w, axis=1) * x.std(0)
-    return x[:, np.argsort(-reach)[:_COLUMNS_TO_COMPARE]], errors
+    missed = variance * shared_part(x[:, np.argsort(-reach)[:_COLUMNS_TO_COMPARE]], errors)
+    is_exact = variance * objective.even_emphasis < _EXACT**2
+    return np.sqrt(variance - missed), np.where(is_exact, variance, missed)
+
+
+def _with_wide_parabola(objective: Objective, weights: np.ndarray) -> Objective:
+    """Make Huber's parabola span the usual errors. A narrow one has curvature in too few rows."""
+
+    def with_loss(loss: losses.Loss) -> Objective:
+        return Objective(replace(net, loss=loss), objective.data, objective.coordinates, "laplace")
+
+    net = objective.net
+    _, errors = with_loss(losses.half_sse).residuals(weights, _ROWS_TO_COMPARE)
+    usual = 3 * np.median(abs(errors), 0).max()  # two standard deviations, whatever the outliers
+    return with_loss(losses.huber(usual)) if net.objective.args[0] < usual < np.inf else objective
 
 
 @bounded_jit

@@ -19,13 +19,15 @@ from jaxnn.training.driver import Run
 from jaxnn.training.results import DivergenceError
 from jaxnn.training.second_order import levenberg_marquardt as lm
 from jaxnn.training.second_order.coordinates import Coordinates, in_float64
-from jaxnn.training.second_order.objective import Objective, open_rows
+from jaxnn.training.second_order.objective import Objective
+from jaxnn.training.second_order.rows import open_rows
 from jaxnn.training.settings import Settings
 from jaxnn.training.state import TrainState
 from jaxnn.training.stopping import EarlyStopping
 from jaxnn.training.validation import open_validation
 
 DEFAULT_ITERATIONS = 200
+FEWEST_ROWS = 10  # fewer cannot tell noise from signal: XOR would be taken for noise
 _NAME = "solver='lm'"
 
 
@@ -37,7 +39,15 @@ def plan(
     data, epochs = open_rows(net, settings.dtype, rows), settings.epochs or DEFAULT_ITERATIONS
     solver = LevenbergMarquardt(net, data, settings)
     held_out = None if validation is None else open_validation(data, validation)
-    run = Run(net, data, solver, epochs, held_out, EarlyStopping(settings.patience))
+    run = Run(
+        net,
+        data,
+        solver,
+        epochs,
+        held_out,
+        EarlyStopping(settings.patience),
+        settings.frozen_layers,
+    )
     return run, solver.init(), replace(settings, epochs=epochs)
 
 
@@ -54,7 +64,6 @@ def _check_settings(net: MLP, settings: Settings, devices: Devices) -> None:
         "learning_rate": settings.learning_rates[0],
         "batch_size": settings.batch_size,
         "mesh": devices.mesh,
-        "frozen": settings.frozen or None,
     }
     for name, value in unused.items():
         if value is not None:
@@ -79,7 +88,9 @@ class LevenbergMarquardt:
         self.objective = self._objective(scaling)
 
     def _objective(self, scaling: Scaling) -> Objective:
-        return Objective(self.net, self.data, Coordinates(self.first, scaling), _NAME)
+        return Objective(
+            self.net, self.data, Coordinates(self.first, scaling, self.settings.frozen), _NAME
+        )
 
     def init(self) -> TrainState:
         coordinates = self.objective.coordinates
@@ -96,7 +107,7 @@ class LevenbergMarquardt:
     ) -> tuple[TrainState, np.ndarray]:
         if state.scaling and state.scaling is not self.objective.coordinates.scaling:
             self.objective = self._objective(state.scaling)  # a checkpoint brings its own
-        sets_decay = self.settings.weight_decays[0] is None
+        sets_decay = self.settings.weight_decays[0] is None and self.objective.rows >= FEWEST_ROWS
         own, loss = lm.iterate(self.objective, members.take(state.opt_state, 0), sets_decay)
         if not np.isfinite(loss):  # no step that raises the loss is ever taken
             raise DivergenceError(
