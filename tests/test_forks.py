@@ -42,7 +42,8 @@ def main():
     model = MLPRegressor(max_iter=1).fit(X[:, :2], Y)
     jaxnn.save("net", NET, params)
     model.save("model")
-    pickled = pickle.dumps(model)
+    pickled, line = pickle.dumps(model), jaxnn.MLP((2, 1))
+    posterior = jaxnn.laplace(line, jaxnn.init(line, 0), X[:, :2], Y)
     calls = [
         lambda: jaxnn.init(NET, 2**40),
         lambda: jaxnn.load("net"),
@@ -55,6 +56,12 @@ def main():
         lambda: MLPRegressor.load("model"),
         lambda: model.partial_fit(X[:, :2], Y),
         lambda: model.predict(X[:, :2]),
+        lambda: model.predict_interval(X[:, :2]),
+        lambda: jaxnn.fit(NET, X, Y, solver="lm"),
+        lambda: jaxnn.jacobian(NET, params, X),
+        lambda: jaxnn.pullback(NET, params, X, Y[:, None]),
+        lambda: jaxnn.laplace(NET, params, X, Y),
+        lambda: posterior.predict(X[:, :2]),
         lambda: pickle.loads(pickled).predict(X[:, :2]),
     ]
     for name in ("loss", "backprop", "trace", "gradient_norms", "check_gradients", "explain"):

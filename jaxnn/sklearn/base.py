@@ -15,6 +15,7 @@ from jaxnn.activations import Activation
 from jaxnn.checks.arguments import flag
 from jaxnn.checks.arrays import as_numbers
 from jaxnn.checks.batches import Batch, check_some_weight, check_weights
+from jaxnn.checks.forks import check_not_forked
 from jaxnn.checks.values import blocks
 from jaxnn.network import MLP
 from jaxnn.parameters import Params
@@ -117,6 +118,7 @@ class BaseMLP(BaseEstimator, ABC):
         classes: Any = None,
         groups: Any = None,
     ) -> Self:
+        check_not_forked()
         before = dict(vars(self))
         try:
             batch, groups = self._training_rows(*data, groups, classes, is_new, is_partial)
@@ -256,6 +258,7 @@ class BaseMLP(BaseEstimator, ABC):
         return self
 
     def _inputs(self, X: Any) -> Encoded:
+        check_not_forked()
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
         return self._reader.inputs(self._matrix(X))
