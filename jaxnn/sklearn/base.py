@@ -12,7 +12,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from jaxnn.activations import Activation
-from jaxnn.checks.arguments import flag
+from jaxnn.checks.arguments import by_name, flag
 from jaxnn.checks.arrays import as_numbers
 from jaxnn.checks.batches import Batch, check_some_weight, check_weights
 from jaxnn.checks.forks import check_not_forked
@@ -20,7 +20,7 @@ from jaxnn.checks.values import blocks
 from jaxnn.network import MLP
 from jaxnn.parameters import Params
 from jaxnn.runtime import members
-from jaxnn.sklearn import ensemble, folds, planning, portfolio, saving
+from jaxnn.sklearn import ensemble, folds, planning, portfolio, precise, saving, slopes
 from jaxnn.sklearn.ensemble import Ensemble
 from jaxnn.sklearn.planning import Plan
 from jaxnn.storage.files import PathLike
@@ -38,6 +38,7 @@ class BaseMLP(BaseEstimator, ABC):
     """A subclass says what its targets are, and what to do with the network's last `z`."""
 
     net_: MLP
+    solver = "adam"
     early_stopping: bool
     warm_start: bool
     random_state: Any
@@ -119,6 +120,9 @@ class BaseMLP(BaseEstimator, ABC):
         groups: Any = None,
     ) -> Self:
         check_not_forked()
+        if by_name("solver", self.solver, {"adam": False, "lm": True}):
+            precise.train(self, (*data, groups), validation, is_new)
+            return self
         before = dict(vars(self))
         try:
             batch, groups = self._training_rows(*data, groups, classes, is_new, is_partial)
@@ -265,6 +269,11 @@ class BaseMLP(BaseEstimator, ABC):
 
     def _z(self, inputs: Encoded) -> np.ndarray:
         return self._ensemble.mean_z(self.net_, inputs)
+
+    def _z_and_slopes(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+        inputs = self._inputs(X)
+        by_column = slopes.z_slopes(self.net_, self._ensemble, inputs, self._reader.columns)
+        return self._z(inputs), by_column
 
     def encode(self, X: Any) -> np.ndarray:
         """Return the inputs that `net_` reads, for use with the pure functions."""

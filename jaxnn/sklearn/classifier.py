@@ -128,6 +128,21 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
             return (z > 0).astype(int)
         return self.classes_[z.argmax(1) if self.n_outputs_ > 1 else (z[:, 0] > 0).astype(int)]
 
+    def jacobian(self, X: Any) -> np.ndarray:
+        """The slope of `predict_proba` by each column, for one unit of the column.
+
+        Returns:
+            Shaped (rows, classes, columns), with the columns in their training order. NaN for a
+            category, a date or a missing value.
+        """
+        z, slopes = self._z_and_slopes(X)
+        chances = np.exp(self._log_probabilities(z))[..., None]
+        if self._multilabel:
+            return chances * (1 - chances) * slopes
+        if self.n_outputs_ == 1:  # the first class's z is 0
+            slopes = np.hstack([0 * slopes, slopes])
+        return chances * (slopes - (chances * slopes).sum(1, keepdims=True))
+
     def _log_probabilities(self, z: np.ndarray) -> np.ndarray:
         # In Fortran's order, NumPy is several times as quick at sums along short rows.
         z = z.astype(np.float64, order="F")

@@ -44,7 +44,7 @@ class Plan(NamedTuple):
 def embedding_size(estimator: Any) -> int | None:
     size = estimator.embedding_size
     if _is_auto(size):
-        return None
+        return 0 if estimator.solver == "lm" else None
     if isinstance(size, Integral) and 0 <= int(size) <= MAX_EMBEDDING:
         return int(size)
     raise ValueError(f'embedding_size must be "auto" or from 0 to {MAX_EMBEDDING}, not {size!r}.')
@@ -59,24 +59,31 @@ def check_same_loss(net: MLP, loss: Any) -> None:
         )
 
 
-def make_plan(
-    estimator: Any, loss: Any, encoder: Encoder, rows: int, is_new: bool, is_partial: bool
-) -> Plan:
-    def given_or(name: str, by_rule: Any, check: Any = positive_integer) -> Any:
-        value = getattr(estimator, name)
-        return by_rule if _is_auto(value) else check(name, value)
+def given(estimator: Any, name: str, by_rule: Any, check: Any = positive_integer) -> Any:
+    value = getattr(estimator, name)
+    return by_rule if _is_auto(value) else check(name, value)
 
-    hidden = _hidden_sizes(rows, len(encoder.mean))
-    hidden = given_or(
-        "hidden_layer_sizes", hidden if is_new else estimator.net_.sizes[1:-1], _sizes
+
+def network(estimator: Any, loss: Any, encoder: Encoder, hidden: Any, is_new: bool) -> MLP:
+    """`hidden` has the sizes to use if the estimator names none."""
+    hidden = hidden if is_new else estimator.net_.sizes[1:-1]
+    hidden, activation = (
+        given(estimator, "hidden_layer_sizes", hidden, _sizes),
+        estimator.activation,
     )
-    activation = estimator.activation
-    net = MLP(
+    return MLP(
         (len(encoder.mean), *hidden, estimator.n_outputs_),
         activation=_ACTIVATIONS.get(str(activation), activation),
         loss=loss,
         dropout=estimator.dropout,
     )
+
+
+def make_plan(
+    estimator: Any, loss: Any, encoder: Encoder, rows: int, is_new: bool, is_partial: bool
+) -> Plan:
+    net = network(estimator, loss, encoder, _hidden_sizes(rows, len(encoder.mean)), is_new)
+    given_or, hidden = partial(given, estimator), net.sizes[1:-1]
     size = given_or("batch_size", min(1024, 2 ** round(math.log2(rows) / 2 + 1)))
     size = min(size, rows)
     work = WORK * (1 if Devices(None).hardware.platform == "cpu" else ACCELERATED)
@@ -86,7 +93,7 @@ def make_plan(
     most = min(MOST_MEMBERS, affordable / epochs, MOST_WEIGHTS / net.weight_count)
     members = 2 ** max(0, round(math.log2(most)))
     members = given_or("n_members", members if is_new else estimator.n_members_)
-    _check_ensemble(estimator, net, members, is_new)
+    check_ensemble(estimator, net, members, is_new)
     folds = max(k for k in range(1, MOST_FOLDS + 1) if members % k == 0 and k * k <= members)
 
     def recipe(style: portfolio.Style) -> TableRecipe:
@@ -127,7 +134,7 @@ def _sizes(name: str, sizes: Any) -> tuple[int, ...]:
     return tuple(positive_integer(name, size) for size in (sizes if is_several(sizes) else [sizes]))
 
 
-def _check_ensemble(estimator: Any, net: MLP, members: int, is_new: bool) -> None:
+def check_ensemble(estimator: Any, net: MLP, members: int, is_new: bool) -> None:
     if members > MAX_MODELS:
         raise ValueError(f"n_members is {members:,}, and the limit is {MAX_MODELS:,}.")
     if not is_new and (net.sizes, members) != (estimator.net_.sizes, estimator.n_members_):

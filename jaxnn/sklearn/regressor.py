@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.utils.metaestimators import available_if
 
 from jaxnn import losses
 from jaxnn.activations import Activation
@@ -29,6 +30,9 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
     except `class_weight` and `classes_`.
 
     Args:
+        solver: `"adam"`, or `"lm"` for a precise fit of a smooth function by Levenberg-Marquardt.
+            With that, `"auto"` means one member with two layers of 24 units, no embeddings, at most
+            200 iterations and a decay set from the data. No rows are held out.
         loss: `"squared_error"`, `"absolute_error"`, `"huber"`, `"quantile"` or `"poisson"`.
         quantile: The share of targets that the quantile loss wants below the prediction.
         delta: Where Huber's loss turns straight, in units of `target_scale_`.
@@ -46,6 +50,7 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
         hidden_layer_sizes: Sequence[int] | int | str = "auto",
         activation: str | Activation = "gelu",
         *,
+        solver: str = "adam",
         loss: str = "squared_error",
         quantile: float = 0.5,
         delta: float = 1.0,
@@ -66,6 +71,7 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
     ) -> None:
         self.hidden_layer_sizes = hidden_layer_sizes
         self.activation = activation
+        self.solver = solver
         self.loss = loss
         self.quantile = quantile
         self.delta = delta
@@ -84,8 +90,9 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
         self.random_state = random_state
         self.verbose = verbose
 
+    @available_if(lambda self: self.solver != "lm")
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Train for one epoch on these rows."""
+        """Train for one epoch on these rows. There is no such method with `solver="lm"`."""
         return self._partial_fit(X, y, sample_weight)
 
     def predict(self, X: Any) -> np.ndarray:
@@ -110,6 +117,19 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
         ends = self._errors.interval(inputs, self._outputs(self._z(inputs)), coverage)
         ends = ends.clip(0) if self.net_.loss == "poisson" else ends
         return np.stack([self._in_units_of_y(ends[..., i]) for i in (0, 1)], -1)
+
+    def jacobian(self, X: Any) -> np.ndarray:
+        """The slope of `predict` by each column, in the units of `y` for one unit of the column.
+
+        Returns:
+            Shaped (rows, columns) for one target, and otherwise (rows, targets, columns), with the
+            columns in their training order. NaN for a category, a date or a missing value.
+        """
+        z, slopes = self._z_and_slopes(X)
+        outputs, (low, high) = self._outputs(z), self._limits()
+        factor = self.target_scale_ * ((low < outputs) & (outputs < high))
+        slopes *= (factor * outputs if self.net_.loss == "poisson" else factor)[..., None]
+        return slopes[:, 0] if self.n_outputs_ == 1 else slopes
 
     def _outputs(self, z: np.ndarray) -> np.ndarray:
         z = z.astype(np.float64)

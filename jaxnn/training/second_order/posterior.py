@@ -1,7 +1,7 @@
 """Error bars by Laplace's approximation: the weights as a Gaussian around their fitted values."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
@@ -94,7 +94,37 @@ def laplace(
     check_params(net, params)
     check_measured(params)
     check_smooth(net.objective, "laplace")
-    data = open_rows(net, np.dtype(np.float64), (x, y, sample_weight))
+    found = _curvature(net, params, (x, y, sample_weight))
+    objective, weights, emphasis, dispersion, inverse, determined, scale = found
+    noise, missed = None, np.zeros(len(emphasis))
+    if net.objective.targets == "values":
+        with objective.computing():
+            used = objective.leverages(weights, emphasis, inverse, determined)
+            variance = dispersion * objective.rows / np.maximum(objective.rows - used, 1)
+            noise, missed = _split(objective, weights, variance / curvature_at_zero(net.objective))
+    return Posterior(noise, determined, net, params, objective.coordinates, inverse, scale, missed)
+
+
+def row_leverages(net: MLP, params: Params, rows: tuple[Any, ...]) -> np.ndarray:
+    """How far each output follows its own target, from 0 to 1, in the rows with any weight."""
+    objective, weights, emphasis, _, inverse, *_ = _curvature(net, params, rows)
+    with objective.computing():
+        parts = list(map(inverse.variance, objective.jacobians(weights, emphasis)))
+    return np.concatenate(parts).reshape(-1, len(emphasis))
+
+
+class _Curvature(NamedTuple):
+    objective: Objective
+    weights: np.ndarray
+    emphasis: np.ndarray
+    dispersion: np.ndarray
+    inverse: Inverse
+    determined: float
+    scale: float
+
+
+def _curvature(net: MLP, params: Params, rows: tuple[Any, ...]) -> _Curvature:
+    data = open_rows(net, np.dtype(np.float64), rows)
     scaling, _ = measure_scaling(net, data, None)
     coordinates = Coordinates(scaling.inputs.unfold(in_float64(params)), scaling)
     objective = Objective(net, data, coordinates, "laplace")
@@ -107,14 +137,9 @@ def laplace(
             raise ValueError("The loss is not finite with these params. Give the fitted ones.")
         dispersion = objective.dispersion(totals)
         emphasis = objective.emphasis(dispersion)
-        system, pooled = objective.linearise(weights, emphasis), (emphasis * dispersion).mean()
-        inverse, determined, scale = evidence(objective, system, weights, pooled)
-        noise, missed = None, np.zeros(len(emphasis))
-        if net.objective.targets == "values":
-            leverages = objective.leverages(weights, emphasis, inverse, determined)
-            variance = dispersion * objective.rows / np.maximum(objective.rows - leverages, 1)
-            noise, missed = _split(objective, weights, variance / curvature_at_zero(net.objective))
-    return Posterior(noise, determined, net, params, coordinates, inverse, scale, missed)
+        system = objective.linearise(weights, emphasis)
+        found = evidence(objective, system, weights, (emphasis * dispersion).mean())
+    return _Curvature(objective, weights, emphasis, dispersion, *found)
 
 
 def evidence(
