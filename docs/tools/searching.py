@@ -34,4 +34,6 @@ def improve_index(path: Path) -> None:
             names.append(name[1])
         if place.startswith("guides/"):
             entry["boost"] = 2
+        else:  # every page loads the index, and these listings would be a third of it
+            entry["text"] = re.sub(r"(?s)<pre>.*?</pre>", "", entry["text"])
     path.write_text(json.dumps(index, separators=(",", ":")), encoding="utf-8")

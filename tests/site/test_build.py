@@ -39,7 +39,8 @@ def test_a_fault_fails_the_build(page, complaint, tmp_path):
     shutil.copytree(ROOT / "docs", tmp_path / "docs", ignore=shutil.ignore_patterns("*.md"))
     (tmp_path / "docs" / "index.md").write_text(page + "\n")
     config = f"INHERIT: {json.dumps(str(ROOT / 'mkdocs.yml'))}\nnav: [index.md]\nwatch: []\n"
-    (tmp_path / "mkdocs.yml").write_text(config)
+    hooks = json.dumps([str(ROOT / "docs" / "tools" / "hooks.py")])
+    (tmp_path / "mkdocs.yml").write_text(f"{config}hooks: {hooks}\n")
     command = [sys.executable, "-m", "mkdocs", "build", "--strict"]
     build = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert (build.returncode == 0) == (complaint is None), build.stderr
@@ -72,9 +73,10 @@ def test_every_snippet_runs_and_the_notebook_is_the_whole_page(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_a_page_with_all_that_it_loads_is_under_a_megabyte(page):
-    theme = ["javascripts/bundle*.js", "stylesheets/*.css", "*.css", "*.js", "*.woff", "live/*"]
-    files = [path for pattern in theme for path in (SITE / "assets").glob(pattern)]
-    assert sum(path.stat().st_size for path in [SITE / url_of(page) / "index.html", *files]) < 1e6
+    patterns = [f"{url_of(page)}index.html", "search/*.json", "assets/*.*", "assets/*/*.min.css"]
+    patterns += ["assets/javascripts/*.js", "assets/javascripts/workers/*.js"]
+    patterns += ["assets/live/*"] * ("assets/live/" in page.read_text(encoding="utf-8"))
+    assert sum(path.stat().st_size for pattern in patterns for path in SITE.glob(pattern)) < 1e6
 
 
 def entries():
