@@ -63,7 +63,7 @@ def _svg(drawing: Figure, kind: str) -> str:
     svg = re.sub(r"(\d\.\d\d)\d+(?=[ \n\"])", r"\1", svg)  # a hundredth of a point is plenty
     svg = re.sub(r"\s*\n\s*", " ", svg)
     svg = svg.replace(_INK, "currentColor").replace(_PAPER, "var(--md-default-bg-color)")
-    return f'<div class="{kind}" style="--inches: {drawing.get_figwidth()}">{svg}</div>'
+    return f'<span class="{kind}" style="--inches: {drawing.get_figwidth()}">{svg}</span>'
 
 
 def _clear_legends(drawing: Figure) -> None:

@@ -58,9 +58,10 @@ def typeset(tex: str, *, display: bool, punctuation: str = "") -> str:
     else:
         kind, rows = "plain", [[items]]
     lines = "".join(
-        "<div>" + "".join(f"<span>{_wrappable(cell, display)}</span>" for cell in row) + "</div>"
+        "<p>" + "".join(f"<span>{_wrappable(cell, display)}</span>" for cell in row) + "</p>"
         for row in rows
     )
+    # Search leaves this out only as far as the first </div>, so there is none inside.
     return f'<div class="formula {kind}" data-search-exclude>{lines}</div>'
 
 
@@ -78,7 +79,7 @@ def _has_own_style(element: Element) -> bool:
 
 
 def _mend(parent: Element) -> None:
-    """Rewrite what KaTeX's MathML leaves to a browser, and Chromium sets badly."""
+    """Rewrite what KaTeX's MathML leaves to a browser, and Chromium or Firefox sets badly."""
     for place, item in enumerate(parent):
         _mend(item)
         text = item.text or ""
@@ -91,13 +92,13 @@ def _mend(parent: Element) -> None:
         elif item.tag == "msup" and set("".join(item[1].itertext())) == {"′"}:  # raised already
             item.tag, item.attrib = "mrow", {"class": "primed"}
             item[1] = fromstring(f"<mtext>{''.join(item[1].itertext())}</mtext>")
-        elif text in ("≠", "⊤", "∗", "…"):
+        elif text in ("≠", "⊤", "∗", "…", "∂", "/"):
             item.tag, item.attrib = "mo" if text == "≠" else "mtext", {}
         elif item.get("minsize"):  # a \big bracket, boxed so that its neighbours cannot stretch it
             parent[place] = Element("mrow", {"class": "bracket"})
             parent[place].extend([item, Element("mi")])
-        elif item.tag == "mover" and item[1].text in _ACCENTS:  # the style sheet places it
-            item.tag, item.attrib = "mrow", {"class": "accent"}
+        elif item.tag == "mover" and item[1].text in _ACCENTS:  # the style sheet lifts it
+            item.set("class", "accent")
             item[1].tag, item[1].text, item[1].attrib = "mtext", _ACCENTS[item[1].text], {}
         elif text in _SIGNS and place and _is_before_an_operand(parent[place - 1]):
             item.set("form", "prefix")

@@ -16,14 +16,17 @@ from notebooks import notebook, visible_code
 from searching import improve_index
 
 _HOW_TO_RUN = """
-??? info "To run this page's code"
+<details class="info" data-search-exclude markdown>
+<summary>To run this page's code</summary>
 
-    Install with Python 3.11 or newer, then run the blocks in order, or the
-    <a href="{notebook}" download>notebook</a>.
+Install with Python 3.11 or newer, then run the blocks in order, or the
+<a href="{notebook}" download>notebook</a>.
 
-    ```{{ .sh .install data-search-exclude }}
-    {install}
-    ```
+```{{ .sh .install }}
+{install}
+```
+
+</details>
 """
 _BUTTON = """
 <p data-search-exclude>

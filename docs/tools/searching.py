@@ -14,6 +14,7 @@ KEYWORDS = {
     "guides/tables/": "sklearn pandas dataframe categorical nan",
     "guides/saving/": "export serialize",
     "guides/checkpoints/": "resume",
+    "learn/descent/#downhill": "partial",
     "learn/delta-rule/": "backpropagation",
     "learn/depth/": "initialization xavier",
     "learn/worksheet/": "homework calculator",
@@ -22,18 +23,19 @@ KEYWORDS = {
 
 def improve_index(path: Path) -> None:
     index = json.loads(path.read_text(encoding="utf-8"))
-    names = []
+    names = {}
     for entry in index["docs"]:
         place = entry["location"]
         if place in KEYWORDS:
             entry["tags"] = KEYWORDS[place].split()
         elif name := re.fullmatch(r"reference/#jaxnn\.(?:sklearn\.|onnx\.)?(\w+)", place):
             entry["tags"] = [name[1]]
-            if name[1].startswith(tuple(names)):  # "fit" finds fit_many too, but fit comes first
-                entry["boost"] = 0.1
-            names.append(name[1])
+            names[name[1]] = entry
         if place.startswith("guides/"):
             entry["boost"] = 2
-        else:  # every page loads the index, and these listings would be a third of it
+        else:  # every page loads the index, so it does without the longest listings
             entry["text"] = re.sub(r"(?s)<pre>.*?</pre>", "", entry["text"])
+    for name, entry in names.items():  # "fit" finds FitResult too, but must find fit first
+        if any(name.lower().startswith(other.lower()) for other in names if len(other) < len(name)):
+            entry["boost"] = 0.1
     path.write_text(json.dumps(index, separators=(",", ":")), encoding="utf-8")

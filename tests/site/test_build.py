@@ -123,11 +123,12 @@ def test_arguments_that_are_said_to_be_anothers_are_so(item):
         assert [name for name in lacking if f"`{name}`" not in claim[2]] == []
 
 
-def test_search_words_point_at_sections_that_exist():
+def test_the_search_index_has_its_words_and_no_markup_or_labels():
     index = json.loads((SITE / "search" / "search_index.json").read_text(encoding="utf-8"))
     keywords = runpy.run_path(ROOT / "docs" / "tools" / "searching.py")["KEYWORDS"]
     assert set(keywords) - {entry["location"] for entry in index["docs"]} == set()
-    assert not any(re.search(r"\\(frac|partial|sum)", entry["text"]) for entry in index["docs"])
+    text = " ".join(entry["text"] for entry in index["docs"])
+    assert not re.search(r"\\(frac|partial|sum)|central:|nudge h |To run this page", text)
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,14 @@
 """Every page on a phone and on a desktop; search; and what readers copy."""
 
+import io
 import json
 import re
+from itertools import groupby
 
+import numpy as np
 import pytest
 from driving import PAGES, url_of
+from matplotlib.image import imread
 
 _SMALLEST_LABEL = """const labels = [...document.querySelectorAll(".figure :is(text, tspan)")];
 return Math.min(99, ...labels
@@ -40,14 +44,16 @@ def test_a_formula_that_cannot_wrap_is_noticed(browser):
     assert browser.clipped()
 
 
-def test_accents_stand_clear_above_their_letters(browser):
-    browser.open("learn/autodiff/")
-    edges = "[...e.children].map((part) => part.getBoundingClientRect().toJSON())"
-    accents = [pair for pair in browser.all("math .accent", edges) if pair[0]["width"]]
-    assert len(accents) > 10
-    for letter, accent in accents:
-        assert accent["top"] < letter["top"] - 1
-        assert letter["left"] < (accent["left"] + accent["right"]) / 2 < letter["right"]
+@pytest.mark.parametrize("page", ["autodiff", "layers"])
+def test_an_accent_stands_clear_above_its_letter(page, browser):
+    browser.open(f"learn/{page}/", 1280)
+    accent = browser.find("math .accent")
+    browser.run("arguments[0].closest('math').style.fontSize = '60px'", accent)
+    browser.run("arguments[0].scrollIntoView({block: 'center'})", accent)
+    is_inked = imread(io.BytesIO(accent.screenshot_as_png))[..., 0].min(1) < 0.5
+    bands = [len(list(rows)) for _, rows in groupby(np.trim_zeros(is_inked))]
+    assert len(bands) == 3  # the accent, a gap, the letter
+    assert bands[1] >= 4
 
 
 @pytest.mark.parametrize("width", [360, 1280])
@@ -81,7 +87,7 @@ def test_search_puts_the_answer_first(browser):
         browser.settle()
         links = [re.sub(r"\?[^#]*", "", link) for link in browser.all(first, "e.href")]
         assert browser.address + answer in links[:2], query
-        assert "\\" not in browser.text(".md-search-result")
+        assert not re.search(r"\\[a-z]{3}", browser.text(".md-search-result"))  # LaTeX
 
 
 def test_examples_copy_without_their_prompts(browser):

@@ -11,6 +11,7 @@ export class Stepper {
   constructor(onMove) {
     this.onMove = onMove;
     this.picture = html("div", { class: "picture" });
+    this.hint = html("small", {}, "The picture scrolls sideways.");
     this.title = html("p", { class: "title", "aria-live": "polite" });
     this.sums = html("div", { class: "sums" });
     this.slider = html("input", {
@@ -31,7 +32,7 @@ export class Stepper {
     this.element = html(
       "div",
       { class: "stepper" },
-      this.picture,
+      html("div", {}, this.picture, this.hint),
       html(
         "div",
         {},
@@ -107,6 +108,7 @@ export class Stepper {
     const isKnown = (name) => known.has(name) || (isOpen && !name.startsWith("δ"));
     const width = this.picture.clientWidth;
     this.picture.replaceChildren(drawPicture(problem, step, { label, isKnown, width }));
+    this.hint.hidden = this.picture.scrollWidth <= width + 1;
     const lit = this.picture.querySelector("circle.lit"); // a deep network scrolls sideways
     if (lit) this.picture.scrollLeft = lit.cx.baseVal.value - width / 2;
   }
