@@ -43,7 +43,7 @@ def first_screen() -> str:
     headlines = {
         "time-for-a-step": (
             f"{speeds.min():.1f}–{speeds.max():.1f}×",
-            "the training speed of the best of PyTorch, Keras and scikit-learn",
+            "the CPU training speed of the best of PyTorch, Keras and scikit-learn",
         ),
         "the-estimators-on-real-tables": (
             f"{ours / catboost:.2f}×",

@@ -22,7 +22,7 @@ _WATCH = """() => {
 
 # Whatever should be read whole, but reaches past the screen or past a box that would cut it.
 _CLIPPED = """
-const whole = "math, .sum :is(b, span), th, td, .figure svg, .widget :is(button, [name])";
+const whole = "math, .sum :is(b, span), .result code, th, td, .figure svg, .widget [name]";
 const found = [...document.querySelector("article").querySelectorAll(whole)].filter((part) => {
     const box = part.getBoundingClientRect();
     if (!box.width) return false;
@@ -31,7 +31,7 @@ const found = [...document.querySelector("article").querySelectorAll(whole)].fil
         const cuts = style.overflowX !== "visible" || outer.matches("article, .sums, td");
         if (cuts && (box.left < edge.left - 1 || box.right > edge.right + 1)) return true;
     }
-    return part.matches("math") && part.scrollWidth > box.width + 4;
+    return part.matches("math, code") && part.scrollWidth > box.width + 4;
 }).map((part) => part.textContent);
 const root = document.documentElement;
 return root.scrollWidth > root.clientWidth ? [...found, "the page scrolls sideways"] : found;
