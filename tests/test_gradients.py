@@ -23,7 +23,7 @@ def random_sizes(rng, fewest_hidden):
 
 def scaled_layer(net, params, x, index, largest):
     """Scale one layer so that its largest |z| is `largest`. Zero puts every unit on the kink."""
-    z = np.abs(jax.jit(jaxnn.forward_pass.run_layers)(net, params, x)[index].z).max()
+    z = np.abs(jaxnn.trace(net, params, x)[index].z).max()
     layers = list(params.layers)
     layers[index] = jax.tree.map(lambda a: (a * (largest / z)).astype(a.dtype), layers[index])
     return jaxnn.Params(tuple(layers))

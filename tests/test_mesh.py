@@ -112,7 +112,7 @@ def test_a_checkpoint_resumes_on_another_number_of_devices(tmp_path):
 @in_child
 @pytest.mark.parametrize("rows", [1, 203, 70_001])
 def test_predict_matches_one_device(rows):
-    params, (x, _) = jaxnn.init(NET, 0), blobs(rows)
+    params, (x, _) = jaxnn.measure_batch_norm(NET, jaxnn.init(NET, 0), X), blobs(rows)
     outputs = jaxnn.predict(NET, params, x, mesh=make_mesh(3))
     assert error(outputs, jaxnn.predict(NET, params, x)) < 1e-6
 
