@@ -66,6 +66,9 @@ nav:
       - learn/optimisers.md
       - learn/autodiff.md
       - learn/embeddings.md
+      - learn/jacobian.md
+      - learn/gauss-newton.md
+      - learn/error-bars.md
       - learn/notation.md
   - Worksheet: learn/worksheet.md
   - Explorer: learn/explorer.md
@@ -73,6 +76,7 @@ nav:
       - guides/tables.md
       - guides/training.md
       - guides/regularisation.md
+      - guides/surrogates.md
       - guides/checkpoints.md
       - guides/large-data.md
       - guides/devices.md

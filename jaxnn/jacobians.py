@@ -101,7 +101,7 @@ def jacobian(
 def _jacobian(net: MLP, params: Params, x: Array, *, logits: bool) -> Array:
     rows, width = as_matrix(x), net.sizes[-1] * max(net.sizes[1:])
     blocks = len(rows) // max(256, _NUMBERS_A_BLOCK // width)
-    if blocks < 2:
+    if blocks < 4:  # a loop pays only once the arrays are large
         return with_axes_of(x, input_jacobian(net, params, rows, logits))
     size = -(-len(rows) // blocks)
 

@@ -46,7 +46,7 @@ def test_jacobians_match_autodiff(net, seed):
     assert error(dense([pair for own in factors for pair in own]), by_weights(by_params)) < 1e-10
 
 
-@pytest.mark.parametrize("shape", [(3,), (2, 5, 3), (2001, 3)])  # the last goes in blocks
+@pytest.mark.parametrize("shape", [(3,), (2, 5, 3), (4001, 3)])  # the last goes in blocks
 def test_any_leading_axes_and_logits(rng, shape):
     net = MLP((3, 300, 4), activation="tanh", loss="cross_entropy")
     params, x = random_params(net, rng), rng.normal(size=shape).astype(np.float32)

@@ -1,10 +1,12 @@
 """`MLPRegressor(solver="lm")`, and the estimators' slopes."""
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 from surrogates import borehole, problem, wave
 
+from jaxnn import onnx
 from jaxnn.sklearn import MLPClassifier, MLPRegressor
 from jaxnn.training.second_order import levenberg_marquardt
 
@@ -23,6 +25,9 @@ def test_defaults_fit_raw_columns_precisely(tmp_path):
     loaded = MLPRegressor.load(tmp_path / "model")
     assert loaded.solver == "lm"
     np.testing.assert_array_equal(loaded.predict(task.x_test), model.predict(task.x_test))
+    onnx.export(tmp_path / "model.onnx", model)
+    (outputs,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"x": task.x_test})
+    assert task.error(outputs) < 3e-3
 
 
 def test_slopes_are_the_true_functions_in_the_users_units():
