@@ -83,17 +83,17 @@ def _mend(parent: Element) -> None:
     for place, item in enumerate(parent):
         _mend(item)
         text = item.text or ""
-        if (
-            text.startswith("\\") and item.tag == "mo"
-        ):  # \cos and its like arrive as they were typed
+        if text.startswith("\\") and item.tag == "mo":  # \cos and its like arrive as typed
             item.text, item.attrib = text[1:], {"lspace": "0.1em", "rspace": "0.17em"}
         elif text in ("∣", "∥"):  # these are relations, with a relation's spaces
             item.tag, item.text, item.attrib = "mtext", {"∣": "|", "∥": "‖"}[text], {}
         elif item.tag == "msup" and set("".join(item[1].itertext())) == {"′"}:  # raised already
             item.tag, item.attrib = "mrow", {"class": "primed"}
             item[1] = fromstring(f"<mtext>{''.join(item[1].itertext())}</mtext>")
-        elif text in ("≠", "⊤", "∗", "…", "∂", "/"):
-            item.tag, item.attrib = "mo" if text == "≠" else "mtext", {}
+        elif text in ("⊤", "∗", "…", "∂", "/"):  # these would get spaces that they should not have
+            item.tag, item.attrib = "mtext", {}
+        elif text == "≠":
+            item.tag, item.attrib = "mo", {}
         elif item.get("minsize"):  # a \big bracket, boxed so that its neighbours cannot stretch it
             parent[place] = Element("mrow", {"class": "bracket"})
             parent[place].extend([item, Element("mi")])
