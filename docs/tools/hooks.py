@@ -1,6 +1,5 @@
 """What MkDocs calls during a build. It adds all that is not kept in the repository."""
 
-import re
 import sys
 from pathlib import Path
 
@@ -54,7 +53,6 @@ def on_config(config: MkDocsConfig) -> None:
 def on_page_markdown(markdown: str, page: Page, config: MkDocsConfig, files: Files) -> str:
     site, path = _address(config), page.file.src_uri
     markdown = markdown.replace("{{ wheel }}", site + WHEEL)
-    markdown = re.sub(r"\n\[Download this page as a notebook\].*\n?", "", markdown)
     if not (code := visible_code(markdown)):
         return markdown
     target = Path(config.site_dir, path).with_suffix(".ipynb")
