@@ -94,6 +94,17 @@ def test_rows_of_no_weight_and_loaders_change_nothing(rng):
     assert error(fit(NOISY, epochs=6).params, expected) > 1e-2
 
 
+def test_a_loader_is_not_run_in_x64_mode():
+    class Loader:
+        def __iter__(self):
+            seen.append(jax.config.jax_enable_x64)
+            yield NOISY.x, NOISY.y
+
+    seen = []
+    jaxnn.fit(NOISY.net, Loader(), solver="lm", epochs=1)
+    assert set(seen) == {False}
+
+
 @pytest.mark.parametrize("loss", ["cross_entropy", "binary_cross_entropy"])
 def test_classes_that_can_be_told_apart_are_not_overfitted(loss):
     (x, y), (new_x, new_y) = blobs(40), blobs(1000, seed=1)

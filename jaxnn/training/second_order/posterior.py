@@ -129,9 +129,9 @@ def _curvature(net: MLP, params: Params, rows: tuple[Any, ...]) -> _Curvature:
     coordinates = Coordinates(scaling.inputs.unfold(in_float64(params)), scaling)
     objective = Objective(net, data, coordinates, "laplace")
     weights = coordinates.weights(coordinates.like)
+    if net.objective.name == "huber":
+        objective = _with_wide_parabola(objective, weights)
     with objective.computing():
-        if net.objective.name == "huber":
-            objective = _with_wide_parabola(objective, weights)
         totals = objective.evaluate(weights, weights, objective.even_emphasis)
         if not np.isfinite(totals.gradient).all():
             raise ValueError("The loss is not finite with these params. Give the fitted ones.")
@@ -202,7 +202,8 @@ def _with_wide_parabola(objective: Objective, weights: np.ndarray) -> Objective:
         return Objective(replace(net, loss=loss), objective.data, objective.coordinates, "laplace")
 
     net = objective.net
-    _, errors = with_loss(losses.half_sse).residuals(weights, _ROWS_TO_COMPARE)
+    with (plain := with_loss(losses.half_sse)).computing():
+        _, errors = plain.residuals(weights, _ROWS_TO_COMPARE)
     usual = 3 * np.median(abs(errors), 0).max()  # two standard deviations, whatever the outliers
     return with_loss(losses.huber(usual)) if net.objective.args[0] < usual < np.inf else objective
 

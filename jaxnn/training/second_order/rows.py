@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxnn.checks.batches import Batch
@@ -36,6 +37,7 @@ class Rows:
 
     def __init__(self, data: Dataset, scaling: InputScaling) -> None:
         self.data, self.scaling, net = data, scaling, data.source.net
+        self._users_x64 = jax.enable_x64.value
         self.count, self.has_labels = 0, net.objective.targets in ("classes", "probabilities")
         for _, y, _ in self._batches():
             self.count += len(y)
@@ -50,7 +52,13 @@ class Rows:
         return iter(self._kept)
 
     def _batches(self) -> Iterator[Batch]:
-        for x, y, weight in self.data.source.checked_batches():
+        batches = self.data.source.checked_batches()
+
+        def read() -> Batch | None:
+            with jax.enable_x64(self._users_x64):  # or a loader would draw other random numbers
+                return next(batches, None)
+
+        for x, y, weight in iter(read, None):
             if weight is None:
                 weight = np.ones(len(x))
             counts = slice(None) if weight.all() else weight > 0
