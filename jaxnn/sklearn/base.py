@@ -278,7 +278,7 @@ class BaseMLP(BaseEstimator, ABC):
     def encode(self, X: Any) -> np.ndarray:
         """Return the inputs that `net_` reads, for use with the pure functions."""
         inputs = self._inputs(X)
-        return np.concatenate([inputs[block] for block in blocks(*inputs.shape)])
+        return np.concatenate([inputs[rows].copy() for rows in blocks(*inputs.shape)])
 
     @property
     def columns_(self) -> Summary:

@@ -1,7 +1,8 @@
 """Training an ensemble with `fit`'s driver, and running it."""
 
 import math
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -19,7 +20,7 @@ from jaxnn.forward_pass import run_layers
 from jaxnn.network import MLP
 from jaxnn.parameters import Params
 from jaxnn.runtime.compiling import bounded_jit, jit_for_each_network
-from jaxnn.runtime.devices import Devices
+from jaxnn.runtime.devices import Devices, Hardware
 from jaxnn.sklearn.planning import Plan
 from jaxnn.tables.encoding import Encoded, Encoder
 from jaxnn.training.driver import Run
@@ -45,13 +46,13 @@ class Ensemble(NamedTuple):
     def mean_z(self, net: MLP, x: Encoded) -> np.ndarray:
         """For any number of rows."""
         shares = np.bincount(self.picks, minlength=len(self.stacked.layers[0].w)) / len(self.picks)
-        forward, rows = partial(_mean_z, net, self.stacked, shares.astype(np.float32)), len(x)
+        model, rows = (net, self.stacked, shares.astype(np.float32)), len(x)
         sizes = rows, _rows_at_once(net, rows), np.dtype(np.float32)
         if rows < _MANY_ROWS:
-            return in_parts(forward, lambda start, stop: x[start:stop], *sizes)
+            return in_parts(partial(_mean_z, *model), lambda start, stop: x[start:stop], *sizes)
         encoder = jax.device_put(x.encoder._replace(median=np.zeros(0), spread=np.zeros(0)))
         return in_parts(
-            lambda scaled: forward(_expand(encoder, scaled)),
+            partial(_encoding_too(Devices(None).hardware), *model, encoder),
             lambda start, stop: x.encoder.scale(x.matrix[start:stop]),
             *sizes,
         )
@@ -118,10 +119,14 @@ def _rows_at_once(net: MLP, rows: int) -> int:
     return inference_rows(net, 512 if rows < _MANY_ROWS else rows)
 
 
-@bounded_jit
-def _expand(encoder: Encoder, scaled: Array) -> Array:
-    with jax.default_matmul_precision("highest"):  # faint components are small differences
-        return encoder.expand(scaled, jnp)
+@cache
+def _encoding_too(hardware: Hardware) -> Callable[..., Array]:
+    def mean_z(net: MLP, stacked: Params, shares: Array, encoder: Encoder, scaled: Array) -> Array:
+        with jax.default_matmul_precision("highest"):  # faint components are small differences
+            x = encoder.expand(scaled, jnp)
+        return _mean_z(net, stacked, shares, x)
+
+    return bounded_jit(mean_z, compiler_options=dict(hardware.compiler_options))
 
 
 @jit_for_each_network

@@ -88,7 +88,7 @@ def make_plan(
     size = min(size, rows)
     work = WORK * (1 if Devices(None).hardware.platform == "cpu" else ACCELERATED)
     affordable = work / (6 * net.weight_count * rows)  # epochs, for all the members together
-    wanted = max(30, math.ceil(700 / math.ceil(rows / size)))
+    wanted = max(30, math.ceil(1000 / math.ceil(rows / size)))
     epochs = given_or("max_iter", max(10, min(wanted, 300, int(affordable / 2))))
     most = min(MOST_MEMBERS, affordable / epochs, MOST_WEIGHTS / net.weight_count)
     members = 2 ** max(0, round(math.log2(most)))
@@ -106,7 +106,7 @@ def make_plan(
 
     held_out = given_or(
         "validation_fraction",
-        min(MOST_HELD_OUT, rows // 10),
+        min(MOST_HELD_OUT, max(rows // 16, min(rows // 10, 40))),
         lambda name, share: math.ceil(rows * number(name, share, below=1)),
     )
     return Plan(

@@ -58,29 +58,30 @@ class Encoder(NamedTuple):
 
     def expand(self, scaled: Any, xp: Any = np) -> Any:
         """The inputs. With `jax.numpy` as `xp`, this runs on the device."""
-        scaled, codes = scaled[:, : len(self.low)], scaled[:, len(self.low) :]
-        is_missing = xp.isnan(scaled)
-        t = xp.clip(xp.where(is_missing, 0, scaled), self.low[None], self.high[None])
+        # With a row for each column until the end, every operation runs along whole rows.
+        numbers, codes = scaled.T[: len(self.low)], scaled.T[len(self.low) :]
+        is_missing = xp.isnan(numbers)
+        t = xp.clip(xp.where(is_missing, 0, numbers), self.low[:, None], self.high[:, None])
         squashed = squash(t, SOFT_LIMIT, xp)
-        rank = xp.where(is_missing[:, self.embedded], 0.5, self._rank(t[:, self.embedded], xp))
+        rank = xp.where(is_missing[self.embedded], 0.5, self._rank(t[self.embedded], xp))
         parts = [
             squashed,
-            xp.cos(np.float32(np.pi) * self.frequency[None] * rank[:, self.cosine_of]),
-            is_missing[:, self.flagged],
-            codes[:, self.one_hot_of] == self.level[None],
-            squash((squashed - self.centre[None]) @ self.whitening, COMPONENT_LIMIT, xp),
+            _cos_pi(self.frequency[:, None] * rank[self.cosine_of], xp),
+            is_missing[self.flagged],
+            codes[self.one_hot_of] == self.level[:, None],
+            squash(self.whitening.T @ (squashed - self.centre[:, None]), COMPONENT_LIMIT, xp),
         ]
-        padding = xp.zeros((len(t), len(self.mean) - sum(self.widths)), np.float32)
-        inputs = xp.concatenate([*parts, padding], 1)
-        inputs -= self.mean[None]
-        inputs *= self.factor[None]
-        return inputs
+        padding = xp.zeros((len(self.mean) - sum(self.widths), len(scaled)), np.float32)
+        inputs = xp.concatenate([*parts, padding])
+        inputs -= self.mean[:, None]
+        inputs *= self.factor[:, None]
+        return inputs.T
 
     def _rank(self, t: Any, xp: Any) -> Any:
         """Straight lines between the knots, as a sum of ramps, which needs no search."""
-        start, stop = self.knots[:-1, None], self.knots[1:, None]
+        start, stop = self.knots[:-1, :, None], self.knots[1:, :, None]
         ramps = xp.minimum(xp.maximum(t[None], start), stop) - start
-        return self.ranks[:1] + xp.einsum("kij,kj->ij", ramps, self.slopes(xp))
+        return self.ranks[0, :, None] + (ramps * self.slopes(xp)[..., None]).sum(0)
 
     def slopes(self, xp: Any = np) -> Any:
         return xp.diff(self.ranks, axis=0) / xp.maximum(xp.diff(self.knots, axis=0), 1e-30)
@@ -125,6 +126,17 @@ class Encoded:
 def squash(t: Any, limit: float, xp: Any = np) -> Any:
     """Bend smoothly, so that nothing passes the limit."""
     return t / xp.sqrt(1 + t * t * limit**-2)
+
+
+def _cos_pi(u: Any, xp: Any) -> Any:
+    """cos(pi * u). On a CPU, XLA's cosine takes one number at a time, and ten times as long."""
+    if xp is np:
+        return np.cos(np.float32(np.pi) * u)
+    w = np.pi * (0.5 - abs(u - 2 * xp.round(u / 2)))  # within a quarter turn of 0, with that sine
+    series = 1.0
+    for k in (10, 8, 6, 4, 2):
+        series = 1 - series * w * w * (1 / (k * (k + 1)))
+    return w * series
 
 
 def runs(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
