@@ -45,7 +45,7 @@ def test_the_optimiser_equals_its_formulas_on_the_gated_network(rng):
             nu[name] = 0.99 * nu[name] + 0.01 * ((grad**2).mean() if name == "v" else grad**2)
             move, value = mu[name] / (1 - 0.9**t) / (nu[name] / (1 - 0.99**t)) ** 0.5, plain[name]
             if name == "v":
-                move = 0.7 * (move + (pull / (value**2).mean(1) ** 0.5)[:, None] * value)
+                move = 0.7 * (move + (pull / ((value**2).mean(1) + 1e-5) ** 0.5)[:, None] * value)
             move = move + 0.2 * value if name in "vw" else move * (2 if name == "gates" else 1)
             plain[name] = value - rate * move
         assert optax.tree.allclose(params, as_params(plain), atol=1e-5)

@@ -143,7 +143,8 @@ class BaseMLP(BaseEstimator, ABC):
             scored = (
                 [validation] if validation else [ensemble.take(batch, rows) for rows in held_out]
             )
-            state = train(run, state, lambda state: state, show=bool(self.verbose))
+            with ensemble.compiling_ahead(run, state, scored):
+                state = train(run, state, lambda state: state, show=bool(self.verbose))
         except BaseException as error:
             vars(error).pop("__notes__", None)  # they speak of `result`; here, we hold the result
             state = vars(error).pop("result", None)

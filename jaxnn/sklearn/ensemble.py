@@ -1,7 +1,9 @@
 """Training an ensemble with `fit`'s driver, and running it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -21,11 +23,13 @@ from jaxnn.network import MLP
 from jaxnn.parameters import Params
 from jaxnn.runtime.compiling import bounded_jit, jit_for_each_network
 from jaxnn.runtime.devices import Devices, Hardware
+from jaxnn.runtime.threads import with_settings
 from jaxnn.sklearn.planning import Plan
 from jaxnn.tables.encoding import Encoded, Encoder
 from jaxnn.training.driver import Run
 from jaxnn.training.minibatch import Descent
 from jaxnn.training.prediction import in_parts, inference_rows
+from jaxnn.training.state import TrainState
 from jaxnn.training.stopping import EarlyStopping
 from jaxnn.training.validation import Validation
 
@@ -33,7 +37,7 @@ RESIDENT_BYTES = 2**31  # on a CPU, larger inputs are encoded afresh each epoch,
 MOST_TOLERANCE = 0.15  # of the epochs this close to a recipe's best loss, the last is kept
 _WEIGHTS_TOGETHER = 2**18  # of members that share each operation, and so a core's cache
 _MOST_HELD_OUT_NUMBERS = 2**24  # outputs that are enough to pick the recipes by
-_FEW_ROWS = 8
+_FEW_ROWS, _SOME_ROWS = 8, 512  # that are passed forward at once
 _MANY_ROWS = 10_000  # that repay compiling the encoder for the device
 
 
@@ -80,6 +84,24 @@ def plan_run(
     return Run(plan.net, data, solver, plan.epochs, validator, stopping), solver
 
 
+@contextmanager
+def compiling_ahead(run: Run, state: TrainState, scored: list[Batch]) -> Iterator[None]:
+    """The training loop compiles on one core, so meanwhile let another compile the scoring."""
+
+    def score() -> None:
+        if run.validation and not run.validation.data.source.streamed:
+            run.validation.score(state.params, None, np.arange(len(state.epochs)) == 0)
+            first = Ensemble(jax.device_put(state.params), np.zeros(1, int))
+            first.mean_z(run.net, take(scored[0], slice(_SOME_ROWS)).x)
+
+    if not run.data.source.streamed:
+        run.data.on_device()  # or both threads would put the rows there
+    with ThreadPoolExecutor(1, "jaxnn-compile") as pool:
+        if scored:
+            pool.submit(with_settings(score))  # any error will come again when it matters
+        yield
+
+
 def take(batch: Batch, rows: Any) -> Batch:
     x = Encoded(batch.x.encoder, batch.x.matrix[rows])
     return Batch(x, batch.y[rows], None if batch.weight is None else batch.weight[rows])
@@ -116,7 +138,7 @@ def _rows_at_once(net: MLP, rows: int) -> int:
     # Few rows all take one program, so that a row's result does not depend on its company.
     if rows <= 64:
         return _FEW_ROWS
-    return inference_rows(net, 512 if rows < _MANY_ROWS else rows)
+    return inference_rows(net, _SOME_ROWS if rows < _MANY_ROWS else rows)
 
 
 @cache

@@ -19,6 +19,7 @@ MOST_HELD_OUT = 5000  # rows in each fold
 MOST_WEIGHTS = 2**23  # by default, in all the members; training keeps about ten copies of each
 MAX_EMBEDDING = 256
 LARGE = 10_000  # rows
+WIDE = 128  # numeric columns, past which a table gets more work and wider layers
 WORK = 1e12  # floating-point operations that a fit on a CPU aims to stay under
 ACCELERATED = 200  # times as many on any other device
 _ACTIVATIONS = {"identity": "linear", "logistic": "sigmoid"}  # scikit-learn's names, and ours
@@ -82,12 +83,11 @@ def network(estimator: Any, loss: Any, encoder: Encoder, hidden: Any, is_new: bo
 def make_plan(
     estimator: Any, loss: Any, encoder: Encoder, rows: int, is_new: bool, is_partial: bool
 ) -> Plan:
-    net = network(estimator, loss, encoder, _hidden_sizes(rows, len(encoder.mean)), is_new)
+    net = network(estimator, loss, encoder, _hidden_sizes(rows, encoder), is_new)
     given_or, hidden = partial(given, estimator), net.sizes[1:-1]
     size = given_or("batch_size", min(1024, 2 ** round(math.log2(rows) / 2 + 1)))
     size = min(size, rows)
-    work = WORK * (1 if Devices(None).hardware.platform == "cpu" else ACCELERATED)
-    affordable = work / (6 * net.weight_count * rows)  # epochs, for all the members together
+    affordable = _work(encoder) / (6 * net.weight_count * rows)  # epochs, for all the members
     wanted = max(30, math.ceil(1000 / math.ceil(rows / size)))
     epochs = given_or("max_iter", max(10, min(wanted, 300, int(affordable / 2))))
     most = min(MOST_MEMBERS, affordable / epochs, MOST_WEIGHTS / net.weight_count)
@@ -96,9 +96,13 @@ def make_plan(
     check_ensemble(estimator, net, members, is_new)
     folds = max(k for k in range(1, MOST_FOLDS + 1) if members % k == 0 and k * k <= members)
 
+    # A label says less than a value, so classes need a harder pull and more held-out rows.
+    classifies = net.objective.targets in ("classes", "probabilities")
+
     def recipe(style: portfolio.Style) -> TableRecipe:
         rate = style.rate * min(1, math.sqrt(128 / max(hidden, default=1)))
         style = style._replace(
+            pull=style.pull * (1.1 if classifies else 0.7),
             rate=given_or("learning_rate_init", rate / (3 if is_partial else 1), number),
             decay=given_or("weight_decay", style.decay, partial(number, zero=True)),
         )
@@ -106,7 +110,7 @@ def make_plan(
 
     held_out = given_or(
         "validation_fraction",
-        min(MOST_HELD_OUT, max(rows // 16, min(rows // 10, 40))),
+        min(MOST_HELD_OUT, rows // 10 if classifies else max(rows // 16, min(rows // 10, 40))),
         lambda name, share: math.ceil(rows * number(name, share, below=1)),
     )
     return Plan(
@@ -121,9 +125,16 @@ def make_plan(
     )
 
 
-def _hidden_sizes(rows: int, inputs: int) -> tuple[int, ...]:
-    first, *others = (64, 64) if rows < LARGE else (128, 128, 128)
-    return min(first, max(16, MOST_WEIGHTS // 2 // inputs)), *others
+def _hidden_sizes(rows: int, encoder: Encoder) -> tuple[int, ...]:
+    first, *others = (
+        (64, 64) if rows < LARGE else (256 if len(encoder.numeric) > WIDE else 128,) * 3
+    )
+    return min(first, max(16, MOST_WEIGHTS // 2 // len(encoder.mean))), *others
+
+
+def _work(encoder: Encoder) -> float:
+    by_width = min(5, max(1, len(encoder.numeric) / WIDE))
+    return WORK * by_width * (1 if Devices(None).hardware.platform == "cpu" else ACCELERATED)
 
 
 def _is_auto(value: Any) -> bool:

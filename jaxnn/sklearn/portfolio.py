@@ -29,9 +29,9 @@ class Style(NamedTuple):
 
 
 STYLES = (
-    Style(0.03, 0.15, 0.3, 0.4, 1.5, 1, 1, 1, 2.3, 0.8),
+    Style(0.025, 0.15, 0.3, 0.4, 1.5, 1, 1, 1, 2.3, 0.8),
     Style(0.029, 0.02, 0.15, 2, 1, 1, 1, 1, 0, 0.45),
-    Style(0.02, 0.3, 0.15, 0.6, 2, 2, 1, 2, 1.5, 0.4),
+    Style(0.016, 0.2, 0.15, 0.6, 2, 2, 1, 2, 1.5, 0.4),
     Style(0.012, 0.01, 1, 1.5, 2, 1, 2, 0.3, 0.9, 1.4),
 )
 _NEGLIGIBLE = 2e-4  # of the targets' variance: a gain that is not worth the cosines' ripples

@@ -15,6 +15,7 @@ from jaxnn.network import MLP
 from jaxnn.parameters import Params, decay_mask
 
 _B1, _B2 = 0.9, 0.99
+_NEAR_ZERO = 1e-5  # a mean square below which the pull fades, so that it does not overshoot
 
 
 class Gated(NamedTuple):
@@ -109,7 +110,7 @@ def _add_group_pull(pull: Any) -> GradientTransformation:
     """Pull the weights that leave each input towards zero together, by their length's slope."""
 
     def add(move: Any, w: Any) -> Array:
-        return move + w * (pull * lax.rsqrt((w * w).mean(1) + 1e-12))[:, None]
+        return move + w * (pull * lax.rsqrt((w * w).mean(1) + _NEAR_ZERO))[:, None]
 
     return optax.stateless_with_tree_map(add)
 
