@@ -88,7 +88,7 @@ def make_plan(
     size = given_or("batch_size", min(1024, 2 ** round(math.log2(rows) / 2 + 1)))
     size = min(size, rows)
     affordable = _work(encoder) / (6 * net.weight_count * rows)  # epochs, for all the members
-    wanted = max(30, math.ceil(1000 / math.ceil(rows / size)))
+    wanted = max(30, math.ceil(1200 / math.ceil(rows / size)))
     epochs = given_or("max_iter", max(10, min(wanted, 300, int(affordable / 2))))
     most = min(MOST_MEMBERS, affordable / epochs, MOST_WEIGHTS / net.weight_count)
     members = 2 ** max(0, round(math.log2(most)))
@@ -121,7 +121,7 @@ def make_plan(
         1 if is_partial else epochs,
         size,
         flag("shuffle", estimator.shuffle),
-        given_or("n_iter_no_change", max(5, round(0.4 * epochs))),
+        given_or("n_iter_no_change", max(5, round(0.3 * epochs))),
     )
 
 
