@@ -280,3 +280,9 @@ def test_a_rows_compact_code_knows_nothing_of_its_groups_targets(seed):
     own = codes[:, 0] == 4
     wanted = [4, (y[own] - y.mean()).sum() / (own.sum() + 5), np.log1p(own.sum())]
     np.testing.assert_allclose(learnt.append(np.array([[4.0]])), [wanted])
+
+
+def test_a_large_table_tells_apart_the_values_in_a_long_tail(rng):
+    x = rng.lognormal(0, 2, (10_000, 1))
+    high, higher = inputs(x, np.array([[0.4], [0.8]]) * x.max())
+    assert abs(high - higher).max() > 0.1

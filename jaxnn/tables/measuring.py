@@ -17,6 +17,7 @@ MARGIN = 0.25  # a number counts up to this share of its training range beyond e
 _STEP = 128  # between the widths that inputs are padded to
 _KNOTS = 32  # at most this many values of a column have their rank stored
 _ROWS_A_KNOT = 40
+_MANY_ROWS, _TAILS_SHARE = 10_000, 0.3
 _SAMPLE_NUMBERS = 2**23  # medians and ranks come from a sample of about this size
 _FARTHEST = 6.0  # no training row's input lies farther from zero, however rare its value
 _MOST_WHITENED = 512  # columns
@@ -162,6 +163,9 @@ def _rank(in_order: np.ndarray, cosines: int) -> np.ndarray:
     values, counts = np.unique(in_order[~np.isnan(in_order)], return_counts=True)
     room = np.minimum(counts, counts.sum() / cosines)  # a common value must not crowd out the rest
     ranks = (np.cumsum(room) - room / 2) / room.sum()
+    if len(in_order) >= _MANY_ROWS:  # enough to learn a long tail, which ranks would crowd together
+        distance = (values - values[0]) / (values[-1] - values[0])
+        ranks += _TAILS_SHARE * (distance - ranks)
     if len(values) > _KNOTS:  # between knots that are few rows apart, the slope would be noise
         count = np.clip(counts.sum() // _ROWS_A_KNOT, 6, _KNOTS)
         chosen = np.unique(np.searchsorted(ranks, np.linspace(ranks[0], ranks[-1], count)))
