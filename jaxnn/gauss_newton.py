@@ -8,7 +8,8 @@ compiling, and knows that G is symmetric.
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-from scipy.linalg import LinAlgError, blas, lapack
+import scipy  # which loads its linear algebra on first use, and not while jaxnn is imported
+from numpy.linalg import LinAlgError
 
 from jaxnn.jacobians import Factors
 
@@ -47,7 +48,7 @@ def _dense_blocks(jacobian: Jacobian, weights: int) -> Iterable[np.ndarray]:
 def _cholesky(matrix: np.ndarray, diagonal: np.ndarray | float) -> np.ndarray:
     """The lower triangle L with L @ L.T = matrix + diagonal. It overwrites `matrix`."""
     matrix[np.diag_indices_from(matrix)] += diagonal
-    triangle, failed = lapack.dpotrf(matrix, lower=True, overwrite_a=True)
+    triangle, failed = scipy.linalg.lapack.dpotrf(matrix, lower=True, overwrite_a=True)
     if failed:
         raise LinAlgError("Rounding has left the Gauss-Newton matrix without an inverse.")
     return triangle
@@ -60,7 +61,9 @@ class WeightSystem:
         self.lower = np.zeros((weights, weights), order="F")  # G, on and below its diagonal
         for jacobian in blocks:
             for part in _dense_blocks(jacobian, weights):
-                blas.dsyrk(1.0, part.T, beta=1.0, c=self.lower, lower=True, overwrite_c=True)
+                scipy.linalg.blas.dsyrk(
+                    1.0, part.T, beta=1.0, c=self.lower, lower=True, overwrite_c=True
+                )
 
     def inverse(self, diagonal: np.ndarray) -> "WeightInverse":
         return WeightInverse(_cholesky(self.lower.copy("F"), diagonal), diagonal)
@@ -73,11 +76,11 @@ class WeightInverse:
         self.triangle, self.diagonal = triangle, diagonal
 
     def times(self, vector: np.ndarray) -> np.ndarray:
-        return lapack.dpotrs(self.triangle, vector, lower=True)[0]
+        return scipy.linalg.lapack.dpotrs(self.triangle, vector, lower=True)[0]
 
     def determined(self) -> np.ndarray:
         """For each weight, how far the data settles it rather than D: from 0 to 1."""
-        root = lapack.dtrtri(self.triangle, lower=True)[0]
+        root = scipy.linalg.lapack.dtrtri(self.triangle, lower=True)[0]
         return 1 - self.diagonal * np.einsum("ij,ij->j", root, root)
 
     def variance(self, jacobian: Jacobian) -> np.ndarray:
@@ -125,13 +128,13 @@ class RowInverse:
     def times(self, vector: np.ndarray) -> np.ndarray:
         pairs = zip(self.factors, self._matrices(vector / self.diagonal), strict=True)
         forward = sum(np.einsum("rj,rj->r", a @ w, delta) for (a, delta), w in pairs)
-        solved = lapack.dpotrs(self.triangle, forward, lower=True)[0][:, None]
+        solved = scipy.linalg.lapack.dpotrs(self.triangle, forward, lower=True)[0][:, None]
         back = np.concatenate([(a.T @ (solved * delta)).ravel() for a, delta in self.factors])
         return (vector - back) / self.diagonal
 
     def determined(self) -> np.ndarray:
         """As in `WeightInverse`, but averaged over the weights that leave each unit."""
-        half = lapack.dpotri(self.triangle, lower=True)[0]
+        half = scipy.linalg.lapack.dpotri(self.triangle, lower=True)[0]
         half[np.diag_indices_from(half)] /= 2  # the inverse is now half + half.T
         shares = []
         for (a, delta), spread in zip(self.factors, self.spreads, strict=True):
@@ -164,5 +167,5 @@ def _flat(jacobian: Jacobian) -> Jacobian:
 
 
 def _solved_squares(triangle: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    solved = blas.dtrsm(1.0, triangle, columns, lower=True, overwrite_b=True)
+    solved = scipy.linalg.blas.dtrsm(1.0, triangle, columns, lower=True, overwrite_b=True)
     return np.einsum("ij,ij->j", solved, solved)

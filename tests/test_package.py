@@ -20,7 +20,7 @@ before = dict(jax.config.values)
 import jaxnn
 jaxnn.MLP((2, 3, 1), norm="batch")
 print(xla_bridge.backends_are_initialized(), before == jax.config.values)
-print(sorted({"sklearn", "onnx", "pandas", "torch"} & set(sys.modules)))
+print(sorted({"sklearn", "onnx", "pandas", "scipy.linalg", "torch"} & set(sys.modules)))
 """
     assert python("-c", script).stdout == "False True\n[]\n"
 

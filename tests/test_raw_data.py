@@ -106,6 +106,14 @@ def test_long_tails_and_rare_ones_are_not_wild(rng):
     assert_allclose(result.history["loss"], jaxnn.loss(net, result.params, x, y), 1e-4)
 
 
+def test_ink_beside_faint_specks_is_not_wild(rng):
+    kind = rng.random((600, 700))  # as at the edge of a picture; wide, so the sample is small
+    x = np.select([kind < 0.05, kind < 0.3], [rng.integers(8, 256, kind.shape), 1 + (kind < 0.1)])
+    net, y = MLP((700, 1)), rng.normal(size=600)
+    result = jaxnn.fit(net, x, y, epochs=1, learning_rate=1e-12)
+    assert result.history["loss"][0] > 0.9 * jaxnn.loss(net, result.params, x, y)
+
+
 @pytest.mark.parametrize("loss", ["mae", "huber", "quantile"])
 def test_wild_targets_under_a_robust_loss(loss, rng):
     net, (x, new) = MLP((3, 32, 1), loss=loss), rng.normal(size=(2, 2000, 3))

@@ -35,7 +35,7 @@ def extent(columns: ColumnStatistics, *, centred: bool, robust: bool = True) -> 
         sample = np.sort(columns.sample.T.astype(np.float64), 1)
         median = sample[:, sample.shape[1] // 2]
         distances = abs(sample - median[:, None])
-        fence = _fence(distances, np.maximum(high - median, median - low))
+        fence = _fence(np.sort(distances, 1), np.maximum(high - median, median - low))
         wild = np.isfinite(fence)
         tame = np.where(distances[wild] <= fence[wild, None], sample[wild], np.nan)
         mean[wild], variance[wild] = np.nanmean(tame, 1), np.nanvar(tame, 1)
@@ -48,20 +48,27 @@ def extent(columns: ColumnStatistics, *, centred: bool, robust: bool = True) -> 
 def _fence(distances: np.ndarray, farthest: np.ndarray) -> np.ndarray:
     """For each column (a row here), how far from the median an ordinary cell lies at most.
 
-    Go out through the farthest half of the cells, the farthest quarter and so on, until the
-    distance leaps. Cells at the median do not count, or every 1 among 0s would be wild.
+    The distances are in rising order. Go out through the farthest half of the cells, the farthest
+    quarter and so on, until the distance leaps. Cells at the median do not count, or every 1 among
+    0s would be wild.
     """
     rows, moved = distances.shape[1], (distances > 0).sum(1)
     ranks = moved[:, None] >> np.arange(1, rows.bit_length() + 1)
-    rungs = np.take_along_axis(np.sort(distances, 1), rows - 1 - ranks, 1)
+    rungs = np.take_along_axis(distances, rows - 1 - ranks, 1)
     leaps = np.column_stack([rungs[:, 1:], farthest]) > _GAP * rungs
     leaps &= (moved >= 8)[:, None]  # too few cells show nothing about the rest
-    edge = np.where(leaps, rungs, np.inf).min(1, keepdims=True)
-    outside = distances > _MARGIN * edge
-    # Faint specks beside ink leap too, in a column that is mostly blank, or with the gap filled.
-    is_apart = (outside.mean(1) <= _FEW) | ~(outside & (distances <= _GAP * edge)).any(1)
-    is_wild = (is_apart & (moved >= rows / 8)) | (farthest > _BEYOND_DOUBT * edge[:, 0])
-    return np.where(is_wild, _MARGIN * edge[:, 0], np.inf)
+    edge = np.where(leaps, rungs, np.inf).min(1)
+    outside = distances > _MARGIN * edge[:, None]
+    count, values = outside.sum(1), (outside[:, 1:] & (np.diff(distances) > 0)).sum(1)
+    has_leap = np.isfinite(edge) & (moved >= rows / 8)
+    is_sentinel = has_leap & (count >= 3) & (3 * values <= count)
+    # Ink beside faint specks leaps too. So other values must be few or stand apart, and must not
+    # be what the rows are like as a rule.
+    nearest = distances.min(1, where=outside, initial=np.inf)
+    is_slip = has_leap & ~is_sentinel & ((count <= _FEW * rows) | (nearest > 3 * _GAP * edge))
+    is_slip &= np.maximum(count, 1)[is_slip].sum() <= rows / 4
+    is_wild = is_sentinel | is_slip | (farthest > _BEYOND_DOUBT * edge)
+    return np.where(is_wild, _MARGIN * edge, np.inf)
 
 
 def tamed(net: MLP, batch: Batch, limit: Array) -> Batch:

@@ -4,7 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import LinAlgError
+from numpy.linalg import LinAlgError
 
 from jaxnn.gauss_newton import Inverse, System
 from jaxnn.training.second_order.objective import Objective, Totals

@@ -1,5 +1,6 @@
 """Passes over the rows, a block at a time: for the loss, its gradient and its curvature."""
 
+import importlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache, cached_property
@@ -163,4 +164,5 @@ def computing(system_size: int) -> Iterator[None]:
 
 @cache
 def _thread_pools() -> ThreadpoolController:
+    importlib.import_module("scipy.linalg")  # the controller sees only what is loaded
     return ThreadpoolController()

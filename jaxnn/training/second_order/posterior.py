@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
-from scipy.linalg import LinAlgError
+from numpy.linalg import LinAlgError
 
 from jaxnn import losses
 from jaxnn.checks.values import as_rows
