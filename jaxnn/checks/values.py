@@ -19,6 +19,8 @@ _NUMBERS_A_BLOCK = 2**18  # small enough to stay in the cache, and to bound temp
 
 def as_data(name: str, data: Any) -> Any:
     """Like `as_numbers`, but a large JAX array stays on its device."""
+    if type(data) is np.ndarray:  # quicker than asking JAX, which counts for one row
+        return as_numbers(name, data)
     is_placed = isinstance(data, jax.Array) and not isinstance(data, jax.core.Tracer)
     stays = is_placed and data.size >= LARGE and len(data.devices()) == 1
     return data if stays and data.dtype.kind != "c" else as_numbers(name, data)

@@ -38,7 +38,6 @@ def predict(net: MLP, params: Params, x: Any, *, mesh: Mesh | None = None) -> np
         probabilities. For class labels, take `.argmax(1)`.
     """
     check_network(net)
-    on_host = mesh is not None or is_on_cpu()
     dtype, columns = dtype_of(params), column_names(x)
     if any(isinstance(array, jax.core.Tracer) for array in (x, *jax.tree.leaves(params))):
         raise TypeError(
@@ -46,7 +45,9 @@ def predict(net: MLP, params: Params, x: Any, *, mesh: Mesh | None = None) -> np
             "it. Use jaxnn.forward, which takes the same arguments."
         )
     check_measured(params)
-    x = as_rows(net, x, as_numbers if on_host else as_data)
+    x = as_rows(net, x, as_data)
+    on_host = x.size < LARGE or mesh is not None or is_on_cpu()
+    x = as_numbers("x", x) if on_host else x
     rows = x if x.ndim == 2 else x[None]
 
     def read(start: int, stop: int) -> np.ndarray:
@@ -55,7 +56,7 @@ def predict(net: MLP, params: Params, x: Any, *, mesh: Mesh | None = None) -> np
 
     if mesh is not None:
         outputs = _on_mesh(net, params, read, len(rows), Devices(mesh, own_only=True))
-    elif rows.size >= LARGE and not on_host:
+    elif not on_host:
         outputs = _on_accelerator(net, params, rows, read)
     else:
         forward, size = partial(_outputs, net, params), inference_rows(net, len(rows))
