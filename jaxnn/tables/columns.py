@@ -166,7 +166,8 @@ def _numbers(distinct: list[Any], column: Column) -> tuple[np.ndarray, Column]:
     is_filled = ~np.isnan(either).all(0)
     fails, differs = np.isnan(either) & is_filled, (either[0] != either[1]) & is_filled
     if fails.any(1).all():
-        raise _Unreadable(distinct, fails.argmax(1).max(), ", written unlike the cells before it")
+        first = int(fails.argmax(1).max())
+        raise _Unreadable(distinct, first, ", written unlike the cells before it")
     is_european = column.is_european
     if fails.any():
         is_european = bool(fails[0].any())
