@@ -12,13 +12,13 @@ from jaxnn.diagnostics.explanation import Explanation, explain
 from jaxnn.diagnostics.gradient_check import GradientReport, check_gradients
 from jaxnn.diagnostics.tracing import LayerTrace, gradient_norms, trace
 from jaxnn.forward_pass import forward, loss
-from jaxnn.importing import from_sklearn, from_torch
 from jaxnn.jacobians import jacobian
 from jaxnn.layers import Layer
 from jaxnn.losses import Loss
 from jaxnn.network import MLP
 from jaxnn.parameters import Params, decay_mask, from_weights, init
 from jaxnn.storage import load, save
+from jaxnn.storage.importing import from_sklearn, from_torch
 from jaxnn.training.fitting import fit, fit_many
 from jaxnn.training.prediction import predict
 from jaxnn.training.results import DivergenceError, EpochReport, FitResult

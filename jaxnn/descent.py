@@ -19,7 +19,7 @@ from jaxnn.delta_rule import forward_and_back
 from jaxnn.forward_pass import as_matrix, run_layers, training_key, weighted_loss, with_mean_weights
 from jaxnn.network import MLP
 from jaxnn.normalisation import Running, update_running
-from jaxnn.parameters import Params, as_params, dtype_of, with_layers, with_running
+from jaxnn.parameters import Params, as_params, dtype_of, running_of, with_layers, with_running
 from jaxnn.randomness import checked_key
 
 
@@ -87,24 +87,49 @@ def descend(
     frozen = {plan.number: params.layers[plan.number] for plan in net.plan if plan.frozen}
     # With zeros for their gradients, jax.jit drops the work that went into them.
     value, grads = outcome.value, with_layers(outcome.grads, optax.tree.zeros_like(frozen))
+    # The optimiser sees zeros for the running statistics, which are measured and not learnt.
+    learnt = with_running(params, running_of(grads))
     # Most optimisers ignore the keywords. Polyak's step size and line searches need them.
     updates, opt_state = with_keywords(optimizer).update(
         grads,
-        opt_state,
-        params,
+        _restart_unlearnt(net, optimizer, opt_state, learnt),
+        learnt,
         value=value,
         grad=grads,
-        value_fn=lambda trial: loss_by_delta_rule(net, batch, key)(with_layers(trial, frozen)),
+        value_fn=lambda trial: loss_by_delta_rule(net, batch, key)(
+            with_layers(with_running(trial, running_of(params)), frozen)
+        ),
     )
-    # Written after the step, so that nothing the optimiser does to them (decay, say) survives.
     running = [
-        update_running(layer.norm.running, cache.moments, batch.weight)
-        if layer.norm and layer.norm.running
-        else None
-        for layer, cache in zip(params.layers, outcome.caches, strict=True)
+        old and update_running(old, cache.moments, batch.weight)
+        for old, cache in zip(running_of(params), outcome.caches, strict=True)
     ]
-    params = with_running(optax.apply_updates(params, updates), running)
-    return with_layers(params, frozen), opt_state, value
+    params = with_layers(with_running(optax.apply_updates(params, updates), running), frozen)
+    return params, _restart_unlearnt(net, optimizer, opt_state, params), value
+
+
+def _restart_unlearnt(
+    net: MLP, optimizer: Any, opt_state: optax.OptState, params: Params
+) -> optax.OptState:
+    """Make the state for running statistics and frozen layers what `init(params)` would.
+
+    Some optimisers keep a copy of the parameters. A schedule-free one extrapolates from it, which
+    would turn a variance negative unless the copy is up to date.
+    """
+    frozen = [plan.number for plan in net.plan if plan.frozen]
+    if not (frozen or any(running_of(params))):
+        return opt_state
+
+    def restart(kept: Any, fresh: Any) -> Any:
+        if not isinstance(kept, Params):
+            return kept
+        return with_layers(
+            with_running(kept, running_of(fresh)), {i: fresh.layers[i] for i in frozen}
+        )
+
+    return jax.tree.map(
+        restart, opt_state, optimizer.init(params), is_leaf=lambda node: isinstance(node, Params)
+    )
 
 
 def measure_batch_norm(net: MLP, params: Params, x: Any) -> Params:

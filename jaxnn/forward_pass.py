@@ -48,11 +48,14 @@ def loss_arguments(net: MLP, last: LayerCache, y: Array) -> tuple[Any, ...]:
 
 def total_loss(net: MLP, last: LayerCache, y: Array, weight: Array) -> Float[Array, ""]:
     """Each row's loss times its weight, summed."""
-    row_losses = net.objective.function(*loss_arguments(net, last, y))
+    a, y, *constants = loss_arguments(net, last, y)
+    row_losses = net.objective.function(a, y, *constants)
     if row_losses.shape != weight.shape:
         raise ValueError(
             f"The loss {net.objective.name!r} must return one value a row, shape {weight.shape}, "
-            f"not {row_losses.shape}. Sum or average over the last axis only."
+            f"not {row_losses.shape}. It was given outputs of shape {a.shape} and targets of shape "
+            f"{y.shape}. Make the shapes that you combine equal: (rows,) with (rows, 1) broadcasts "
+            "to (rows, rows), and so compares every row with every other."
         )
     return (weight * row_losses).sum()
 

@@ -11,7 +11,7 @@ from jax import Array
 from jax.nn.initializers import Initializer
 
 from jaxnn.checks.arguments import by_name
-from jaxnn.randomness import key_numbers, random_bits, typed_key
+from jaxnn.randomness import random_bits, typed_key
 
 VARIANCES: dict[str, Callable[[int, int], float]] = {
     "glorot": lambda inputs, outputs: 2 / (inputs + outputs),
@@ -28,7 +28,7 @@ def draw(
     if callable(initializer):
         return _call(initializer, key, layer, shape, dtype)
     limit = np.sqrt(3 * by_name("initializer", initializer, VARIANCES)(*shape))
-    is_traced = isinstance(key_numbers(key), jax.core.Tracer)
+    is_traced = isinstance(jax.tree.leaves(key)[0], jax.core.Tracer)
     bits = random_bits(key, layer, shape, jnp.arange if is_traced else np.arange)
     return bits.view(np.int32).astype(dtype) * dtype.type(limit / 2**31)
 

@@ -59,6 +59,11 @@ class Loss:
         by_name("kind of targets", self.targets, KINDS)
 
     @property
+    def is_robust(self) -> bool:
+        """Whether it may pass outlying targets by. A squared error has to reach them."""
+        return self.targets == "values" and self.name not in ("mse", "half_sse")
+
+    @property
     def takes_any_shape(self) -> bool:
         """Whether `y` need not match the outputs. In every built-in loss it must."""
         is_built_in = getattr(self.function, "__module__", None) == __name__

@@ -150,6 +150,11 @@ def with_layers(params: Params, layers: Mapping[int, Layer]) -> Params:
     return Params(tuple(layers.get(i, layer) for i, layer in enumerate(params.layers)))
 
 
+def running_of(params: Params) -> list[Running | None]:
+    """Batch normalisation's running statistics, for each layer."""
+    return [layer.norm and layer.norm.running for layer in params.layers]
+
+
 def with_running(params: Params, running: Sequence[Running | None]) -> Params:
     """Replace batch normalisation's running statistics, given for each layer."""
     return Params(

@@ -6,13 +6,14 @@ compiled, and the numbers are the same either way.
 """
 
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxnn.checks.arguments import is_old_style_key
+from jaxnn.checks.arrays import AnyArray
 
 
 def checked_key(key: Any) -> Any:
@@ -45,11 +46,22 @@ def typed_key(key: Any) -> jax.Array:
     return jax.random.wrap_key_data(key, impl="threefry2x32" if len(key) == 2 else None)
 
 
+class Seed(NamedTuple):
+    """A key of two numbers that are random already, as a `SeedSequence` gives them."""
+
+    first: AnyArray
+    second: AnyArray
+
+
 def random_bits(key: Any, layer: int, shape: tuple[int, ...], arange: Any = jnp.arange) -> Any:
     """A matrix of uint32. A row's numbers do not depend on how many rows there are."""
+    if not isinstance(key, Seed):
+        # The first number is added to the row's, so nearby ones would only shift the rows.
+        numbers = key_numbers(key)
+        key = _scramble(numbers[:1]), *numbers[1:]
     # Count from 1: the hash of zero is zero, which would make the key 0 draw a dead weight.
     rows, columns = (arange(1, size + 1, dtype=np.uint32) for size in shape)
-    for number in (*key_numbers(key), np.uint32(layer)):
+    for number in (*key, np.uint32(layer)):
         rows = _scramble(rows + number)
     return _scramble(rows[:, None] + columns[None] * np.uint32(0x9E3779B9))  # 2^32 / golden ratio
 

@@ -88,7 +88,7 @@ def test_data_checked_on_the_device_gives_the_hosts_result(form, gpu, rng):
     gpu.platform = "cpu"
     assert error(outputs, jaxnn.predict(net, result.params, x)) < 1e-5
     expected = jaxnn.fit(net, x, **run)
-    assert error(result.history, expected.history) < 0.02  # each takes its own sample of column 1
+    assert error(result.history, expected.history) < 1e-4
     assert not np.asarray(result.params.layers[0].w)[0].any()
 
 
@@ -185,7 +185,9 @@ def test_bfloat16_rounds_the_later_factors_and_nothing_else(rng):
 
 def test_bfloat16_trains_float32_weights_and_is_saved(tmp_path):
     net = dataclasses.replace(NET, precision="bfloat16")
-    result, exact = (jaxnn.fit(each, *blobs(), epochs=10) for each in (net, NET))
+    result, exact = (
+        jaxnn.fit(each, *blobs(), epochs=10, learning_rate=0.02) for each in (net, NET)
+    )
     assert {leaf.dtype for leaf in jax.tree.leaves(result.params)} == {np.dtype(np.float32)}
     assert 0 < error(result.history, exact.history) < 0.01
     jaxnn.save(tmp_path / "model", net, result.params)
@@ -203,3 +205,16 @@ def test_the_products_that_read_raw_inputs_are_exact(precision, platform, rng):
         products = [line for line in program.mlir_module().splitlines() if "hlo.dot_gen" in line]
         found = {("13x" in line, "HIGHEST" in line) for line in products}
         assert found == {(True, True), (False, precision == "highest")}
+
+
+def test_what_needs_float64_leaves_a_tpu_for_the_cpu(gpu):
+    def note(z):
+        devices.add(jax.default_device.value)
+        return jnp.tanh(z)
+
+    net, (x, y), gpu.platform = MLP((4, 3, 1), activation=note), blobs(5), "tpu"
+    params = jaxnn.init(net, 0)
+    for call in (jaxnn.check_gradients, jaxnn.finite_differences, jaxnn.explain, jaxnn.laplace):
+        devices = set()
+        call(net, params, x, y)
+        assert devices == {jax.devices("cpu")[0]}

@@ -1,8 +1,11 @@
 """Stopping and resuming, within one process. test_signals.py kills real ones."""
 
 import errno
+import itertools
 import os
+import re
 import shutil
+import socket
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,6 +23,7 @@ from jaxnn.storage.files import locked
 from jaxnn.training import checkpoints
 
 NET = MLP((4, 8, 3), loss="cross_entropy", dropout=0.2, norm="batch")
+FIXTURES = Path(runs.__file__).parent
 X, Y = blobs(100)
 RUN = {"net": NET, "x": X, "y": Y, "epochs": 6, "batch_size": 16}
 
@@ -258,7 +262,7 @@ def test_a_failed_write_loses_nothing(call, code, path, monkeypatch):
 
 
 def test_a_version_1_checkpoint_resumes(path):
-    shutil.copy(Path(__file__).parent / "fixtures" / "checkpoint-v1.safetensors", path)
+    shutil.copy(FIXTURES / "checkpoint-v1.safetensors", path)
     x = np.arange(160).reshape(40, 4) * 7 % 11
     y, epochs = x[:, 0] % 3, []
     run = {"net": NET, "x": x, "y": y, "epochs": 4, "validation": (x, y)}
@@ -268,14 +272,60 @@ def test_a_version_1_checkpoint_resumes(path):
     assert result.history["val_loss"][-1] < result.history["val_loss"][0]
 
 
-@pytest.mark.parametrize("name", runs.RUNS)
-def test_a_version_2_checkpoint_ends_where_its_release_did(name, path):
-    folder, run, epochs = Path(runs.__file__).parent, runs.RUNS[name] | {"epochs": runs.EPOCHS}, []
-    shutil.copy(folder / f"checkpoint-{name}-v2.safetensors", path)
+def resume(name, version, path):
+    """Finish an earlier release's run. Return its outputs, and those that that release ended on."""
+    epochs = []
+    run = (runs.RUNS | runs.FROM_FORMAT_3)[name] | {"epochs": runs.EPOCHS}
+    shutil.copy(FIXTURES / f"checkpoint-{name}-v{version}.safetensors", path)
     assert jaxnn.load(path)[0] == run["net"]
     jaxnn.fit(**run, checkpoint=path, callback=stop_at(3))  # which writes it in today's format
     result = jaxnn.fit(**run, checkpoint=path, callback=lambda report: epochs.append(report.epoch))
     assert epochs == [4, 5]
-    ending = jaxnn.load(folder / f"ending-{name}-v2.safetensors")
-    outputs = jaxnn.predict(run["net"], result.params, runs.X)
-    assert error(outputs, jaxnn.predict(*ending, runs.X)) < 1e-4
+    ending = jaxnn.load(FIXTURES / f"ending-{name}-v{version}.safetensors")
+    return jaxnn.predict(run["net"], result.params, runs.X), jaxnn.predict(*ending, runs.X)
+
+
+@pytest.mark.parametrize(
+    ("name", "version"), [*itertools.product(runs.RUNS, (2, 3)), ("warm", 3), ("lm", 3)]
+)
+def test_an_older_checkpoint_ends_where_its_release_did(name, version, path):
+    assert error(*resume(name, version, path)) < 1e-4
+
+
+def test_an_older_checkpoint_whose_rows_were_weighed_down_resumes(path):
+    assert "scaling.inputs.limit" in read_file(FIXTURES / "checkpoint-outlier-v3.safetensors")[1]
+    outputs, ending = resume("outlier", 3, path)
+    assert abs(outputs[:, 0] - runs.VALUES).mean() < 1.5 * abs(ending[:, 0] - runs.VALUES).mean()
+
+
+def refuse(code):
+    def call(*_, **__):
+        raise OSError(code, os.strerror(code))
+
+    return call
+
+
+def test_a_mount_that_keeps_no_permissions_or_times(path, monkeypatch):
+    for name in ("chmod", "chown", "utime", "setxattr", "listxattr"):
+        monkeypatch.setattr(os, name, refuse(errno.EPERM), raising=False)
+    jaxnn.fit(**RUN, checkpoint=path, callback=stop_at(2))
+    assert_same(jaxnn.fit(**RUN, checkpoint=path), jaxnn.fit(**RUN))
+
+
+@pytest.mark.filterwarnings("ignore:flock not supported")
+@pytest.mark.parametrize("code", [errno.ENOLCK, errno.ENOSYS])
+def test_a_mount_without_locks(code, path, monkeypatch):
+    def note_the_lock(_):
+        locks.update({p: p.read_text() for p in path.parent.glob(".*lock")})
+        return True
+
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", refuse(code))
+    locks = {}
+    jaxnn.fit(**RUN, checkpoint=path, callback=note_the_lock)
+    assert os.listdir(path.parent) == [path.name]
+    ((lock, text),) = locks.items()  # as a killed job on another node would have left it
+    lock.write_text(text.replace(socket.gethostname(), "elsewhere"))
+    with pytest.raises(OSError, match=f"If that run has ended, delete {re.escape(str(lock))}"):
+        jaxnn.fit(**RUN, checkpoint=path)
+    lock.unlink()
+    assert_same(jaxnn.fit(**RUN, checkpoint=path), jaxnn.fit(**RUN))

@@ -122,3 +122,30 @@ def test_jax_grad_through_predict_says_to_use_forward(norm, by, rng):
     net = MLP((4, 2, 1), norm=norm)
     with pytest.raises(TypeError, match=r"Use jaxnn\.forward"):
         jax.grad(lambda *args: jaxnn.predict(net, *args).sum(), by)(random_params(net, rng), X)
+
+
+def test_an_optimisers_copy_of_the_params_has_the_running_statistics_and_frozen_layers(start):
+    optimizer = optax.contrib.schedule_free_adamw(0.01, weight_decay=0.5)
+    result = jaxnn.fit(NET, X, Y, params=start, frozen=[0], optimizer=optimizer, epochs=10)
+    first, second, _ = optax.contrib.schedule_free_eval_params(
+        result.opt_state, result.params
+    ).layers
+    assert error(first, start.layers[0]) < 1e-5
+    assert error(second.norm.running, result.params.layers[1].norm.running) < 1e-5
+
+
+def test_the_running_statistics_do_not_sway_a_step(start):
+    optimizer = optax.chain(optax.add_decayed_weights(0.1), optax.clip_by_global_norm(0.1))
+    first, second = (
+        jaxnn.update(NET, optimizer, params, optimizer.init(params), X, Y, key=0)[0].layers[0].w
+        for params in (start, jaxnn.measure_batch_norm(NET, start, 100 * X))
+    )
+    assert error(first, second) == 0
+
+
+def test_a_loss_that_broadcasts_by_mistake_is_shown_its_shapes():
+    net = MLP((4, 2), loss=lambda a, y: (a[:, :1] - y[None]) ** 2)
+    with pytest.raises(
+        ValueError, match=r"outputs of shape \(100, 2\) and targets of shape \(100,\)"
+    ):
+        jaxnn.loss(net, jaxnn.init(net, 0), X, Y)

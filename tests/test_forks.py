@@ -68,6 +68,7 @@ def main():
         calls.append(lambda name=name: getattr(jaxnn, name)(NET, params, X, Y))
     for number, call in enumerate(calls):
         assert "was forked" in str(answer := in_a_fork(call)), (number, answer)
+    assert in_a_fork(lambda: model.encode(X[:, :2])) == "answered"
     assert jaxnn.predict(NET, params, X).shape == (300, 1)  # the parent carries on
 
 

@@ -109,3 +109,33 @@ def test_dtypes(torch, x64):
 def test_from_torch_refuses(text, message, torch):
     with pytest.raises(ValueError, match=message):
         jaxnn.from_torch(build(torch, text))
+
+
+@pytest.mark.filterwarnings("ignore:.*is deprecated")
+@pytest.mark.parametrize("change", ["weight_norm", "spectral_norm", "prune", "parametrized"])
+def test_weights_that_a_hook_computes_are_fresh_and_the_module_is_left_alone(change, torch):
+    from torch.nn.utils import parametrizations, prune
+
+    source = build(torch, "Linear(4, 9), BatchNorm1d(9), ReLU(), Dropout(), Linear(9, 2)").train()
+    wrap = {
+        "prune": lambda layer: prune.l1_unstructured(layer, "weight", 0.5),
+        "parametrized": parametrizations.spectral_norm,
+    }
+    (wrap.get(change) or getattr(torch.nn.utils, change))(source[0])
+    for tensor in source.parameters():
+        tensor.data += 0.3 * torch.randn(tensor.shape)  # as a step, or loading a file, would
+    before = {name: tensor.clone() for name, tensor in source.state_dict().items()}
+    outputs = jaxnn.predict(*jaxnn.from_torch(source), X)
+    assert source.training
+    assert all(now.equal(before[name]) for name, now in source.state_dict().items())
+    np.testing.assert_allclose(outputs, source.eval()(torch.tensor(X)).detach(), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "hook", [lambda x: (x - 5) / 2, lambda x: x.clamp(-100, 100), lambda x: x[:, :3]]
+)
+def test_a_hook_that_changes_the_outputs_is_refused(hook, torch):
+    source = build(torch, "Linear(4, 9), ReLU(), Linear(9, 2)")
+    source[2].register_forward_pre_hook(lambda _, inputs: hook(inputs[0]))
+    with pytest.raises(ValueError, match=r"forward hooks|failed on them"):
+        jaxnn.from_torch(source)

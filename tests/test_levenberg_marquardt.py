@@ -8,11 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+import threadpoolctl
 from support import assert_same, blobs, error, flat
 from surrogates import borehole, friedman, problem, wave
 
 import jaxnn
 from jaxnn import MLP
+from jaxnn.runtime.threads import one_blas_thread
 
 EXACT, NOISY = problem(wave, 200, (12,)), problem(wave, 200, (12,), noise=0.1)
 
@@ -241,3 +243,16 @@ def test_lbfgs_takes_all_the_rows_and_only_the_delta_rule():
 def test_lbfgs_on_batches_says_that_it_stalls():
     with pytest.warns(UserWarning, match="L-BFGS stalls"):
         jaxnn.fit(MLP((2, 1)), EXACT.x, EXACT.y, optimizer=optax.lbfgs(), batch_size=50, epochs=1)
+
+
+def test_fits_on_several_threads_give_back_the_blas_threads():
+    with threadpoolctl.threadpool_limits(2, "blas"):
+        first, second = one_blas_thread(), one_blas_thread()
+        first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
+        assert blas_threads() == {1}
+        second.__exit__(None, None, None)
+        assert blas_threads() == {2}
+
+
+def blas_threads():
+    return {p["num_threads"] for p in threadpoolctl.threadpool_info() if p["user_api"] == "blas"}

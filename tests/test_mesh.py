@@ -117,6 +117,16 @@ def test_predict_matches_one_device(rows):
     assert error(outputs, jaxnn.predict(NET, params, x)) < 1e-6
 
 
+@in_child
+def test_large_arrays_may_lie_on_another_device(gpu):
+    net, (x, y) = MLP((4, 3), loss="cross_entropy"), blobs(70_000)
+    first, second = (jax.device_put(x, device) for device in jax.devices()[1:3])
+    result = jaxnn.fit(net, first, y, validation=(second, y), epochs=1)
+    assert_close(result, jaxnn.fit(net, x, y, validation=(x, y), epochs=1))
+    outputs = jaxnn.predict(net, jax.device_put(result.params, jax.devices()[3]), second)
+    assert error(outputs, jaxnn.predict(net, result.params, x)) < 1e-6
+
+
 def test_a_mesh_must_be_one():
     with pytest.raises(TypeError, match=r"jax\.sharding\.Mesh, such as .* not a list"):
         jaxnn.fit(NET, X, Y, mesh=jax.devices())

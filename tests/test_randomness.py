@@ -51,3 +51,9 @@ def test_first_weights_compile_nothing_and_are_the_same_under_jit(compilations):
     assert compilations == []
     for key in (3, jax.random.key(3), jax.random.PRNGKey(3)):
         assert error(jax.jit(jaxnn.init)(net, key), params) < 1e-7
+
+
+@given(st.integers(0, 2**63 - 1), st.integers(1, 19))
+def test_seeds_that_differ_in_their_high_bits_share_no_numbers(seed, gap):
+    first, second = (uniform(each, shape=(20, 20)) for each in (seed, seed + gap * 2**32))
+    assert len(np.intersect1d(first, second)) < 2

@@ -1,9 +1,12 @@
 """What comes back is what was trained, on columns as they really are."""
 
+import warnings
+
 import jax.numpy as jnp
 import numpy as np
 import onnxruntime
 import optax
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -55,90 +58,96 @@ def curve(x):
     return 3 * x[:, 0] + np.sin(2 * x[:, 1])
 
 
-@pytest.mark.parametrize("options", [{}, {"bias": False}, {"norm": "batch"}], ids=str)
-@pytest.mark.parametrize(
-    "wild",
-    [[9999], [-999] * 300, [9.97e36, -3e38], 1000 * np.linspace(-2, 2, 20), np.logspace(1, 6, 100)],
-    ids=["one cell", "sentinels", "fill values", "another unit", "all sizes"],
+COLUMNS = {
+    "heavy-tailed": lambda rng, rows: rng.standard_cauchy(rows) ** 3,
+    "sparse": lambda rng, rows: rng.lognormal(3, 2, rows) * (rng.random(rows) < 0.05),
+    "two regimes": lambda rng, rows: rng.uniform(1, 2, rows) * rng.choice([1, 1, 1, 1e4], rows),
+    "offset": lambda rng, rows: rng.normal(300, 1, rows),
+}
+
+
+@pytest.mark.filterwarnings("ignore:x has")
+@pytest.mark.parametrize("solver", ["adam", "lm"])
+@settings(max_examples=15)
+@given(
+    st.lists(st.sampled_from(list(COLUMNS)), min_size=3, max_size=3),
+    st.integers(0, 99),
+    st.sampled_from([1, 1000]),
 )
-def test_wild_inputs_do_not_switch_a_column_off(wild, options, rng):
-    net, (x, new) = MLP((3, 32, 1), **options), rng.normal(size=(2, 2000, 3))
-    y = curve(x)
-    x[: len(wild), 0] = wild
-    least = 0.94 if net.bias else 0.9  # without biases, clean data gives 0.95
-    assert score(net, jaxnn.fit(net, x, y).params, new, curve(new)) > least
+def test_the_reported_losses_are_the_networks_loss(solver, kinds, seed, distance):
+    rng, net, reports = np.random.default_rng(seed), MLP((3, 8, 1)), []
+    x, held = (np.column_stack([COLUMNS[kind](rng, 200) for kind in kinds]) for _ in range(2))
+    y, weight, held_out = curve(np.arcsinh(x)), rng.random(200), (distance * held, curve(held))
+    options = {"solver": solver} | ({"batch_size": 200} if solver == "adam" else {})
+    result = jaxnn.fit(
+        net,
+        x,
+        y,
+        sample_weight=weight,
+        validation=held_out,
+        epochs=4,
+        callback=reports.append,
+        **options,
+    )
+    assert min(result.history["val_loss"]) == pytest.approx(
+        float(jaxnn.loss(net, result.params, *held_out)), rel=1e-3
+    )
+    before_the_step = [jaxnn.loss(net, r.params, x, y, sample_weight=weight) for r in reports[:-1]]
+    assert_allclose(result.history["loss"][1:], before_the_step, rtol=1e-3)
 
 
-def test_sentinels_do_not_tilt_a_linear_model(rng):
-    x = rng.normal(size=(2000, 2))
-    y = x @ [3, 1]
-    x[:300, 0] = -999
-    assert_allclose(jaxnn.fit(MLP((2, 1)), x, y).params.layers[0].w[:, 0], [3, 1], rtol=0.03)
+@pytest.mark.filterwarnings("ignore:x has")
+@pytest.mark.parametrize("solver", ["adam", "lm"])
+@pytest.mark.parametrize("share", [0.01, 0.2])
+def test_rare_large_values_are_learnt(share, solver, rng):
+    net, (x, new) = MLP((3, 16, 1), activation="gelu"), rng.normal(size=(2, 1500, 3))
+    for rows in (x, new):
+        rows[:, 0] += (rng.random(1500) < share) * rng.uniform(1e4, 2e4, 1500)
+    slopes = [1e-3, 0.1, 0]
+    params = jaxnn.fit(net, x, x @ slopes, solver=solver, epochs=40).params
+    assert score(net, params, new, new @ slopes) > 0.99
 
 
-def test_a_sentinel_in_a_column_of_rare_ones(rng):
-    net, x = MLP((3, 32, 1)), rng.normal(size=(2000, 3))
-    x[:, 0] = rng.random(2000) < 0.06
-    dirty = np.where(np.arange(6000).reshape(-1, 3) == 0, -999, x)
-    assert score(net, jaxnn.fit(net, dirty, curve(x)).params, x, curve(x)) > 0.98
+@pytest.mark.parametrize("form", ["frame", "loader", "lm", "many"])
+def test_a_cell_that_squeezes_its_column_is_named_once(form, rng):
+    x = rng.normal(size=(3000, 3))
+    y, weight = curve(x), np.arange(3000) != 5
+    x[5, 1], x[2117, 1], x[2118, 1], x[:, 2] = 1e9, -9999, -5000, x[:, 2] > 0
+    x[30, 2] = -999
+    rows, place = (pd.DataFrame(x, columns=list("abc")), y), r"row 2117, column 1 \('b'\)"
+    options = {"sample_weight": weight, "epochs": 1} | ({"solver": "lm"} if form == "lm" else {})
+    if form == "loader":
+        rows = (
+            [(x[i : i + 100], y[i : i + 100], weight[i : i + 100]) for i in range(0, 3000, 100)],
+        )
+        place, options = "row 17, column 1 of batch 21", {"epochs": 1}
+    with pytest.warns(UserWarning, match=f"-9999 in {place}.* 1 more .*Correct.*transf") as caught:
+        (jaxnn.fit_many if form == "many" else jaxnn.fit)(MLP((3, 1)), *rows, **options)
+    assert [warning.filename for warning in caught] == [__file__]
 
 
-def test_a_wild_validation_cell_does_not_choose_the_epoch(rng):
-    net, (x, held, new) = MLP((3, 32, 1)), rng.normal(size=(3, 2000, 3))
-    held_out = held, curve(held)
-    held[:2, 0] = -9999, 3e38
-    result = jaxnn.fit(net, x, curve(x), validation=held_out, patience=8)
-    assert score(net, result.params, new, curve(new)) > 0.98
-
-
-def test_a_sentinel_is_learnt_too(rng):
-    net, x = MLP((3, 32, 1)), rng.normal(size=(2000, 3))
-    y = curve(x)
-    x[:100, 0] = -999
-    errors = jaxnn.predict(net, jaxnn.fit(net, x, y).params, x[:100])[:, 0] - y[:100]
-    assert np.sqrt(np.mean(errors**2)) < 4.5  # 3 is the best possible, with that input unknown
-
-
-def test_long_tails_and_rare_ones_are_not_wild(rng):
-    x = np.c_[rng.lognormal(size=2000), rng.random(2000) < 0.01, rng.poisson(0.2, 2000)]
-    net, y = MLP((3, 1)), x.sum(1) + rng.normal(size=2000)
-    result = jaxnn.fit(net, x, y, epochs=1, learning_rate=1e-12)
-    assert_allclose(result.history["loss"], jaxnn.loss(net, result.params, x, y), 1e-4)
-
-
-def test_ink_beside_faint_specks_is_not_wild(rng):
-    kind = rng.random((600, 700))  # as at the edge of a picture; wide, so the sample is small
-    x = np.select([kind < 0.05, kind < 0.3], [rng.integers(8, 256, kind.shape), 1 + (kind < 0.1)])
-    net, y = MLP((700, 1)), rng.normal(size=600)
-    result = jaxnn.fit(net, x, y, epochs=1, learning_rate=1e-12)
-    assert result.history["loss"][0] > 0.9 * jaxnn.loss(net, result.params, x, y)
+def test_sparse_one_hot_and_image_columns_are_no_outliers(rng):
+    kind = rng.random((2000, 300))  # ink beside faint specks, as at the edge of a picture
+    image = np.select([kind < 0.002, kind < 0.3], [rng.integers(8, 256, kind.shape), 1])
+    sparse = rng.lognormal(0, 4, kind.shape) * (kind < 0.02)
+    for x in (image, image / 255, kind < 0.001, sparse, rng.lognormal(size=kind.shape)):
+        with warnings.catch_warnings(action="error"):
+            assert jaxnn.fit(MLP((300, 1)), x, kind[:, 0], epochs=1).epoch == 1
 
 
 @pytest.mark.parametrize("loss", ["mae", "huber", "quantile"])
-def test_wild_targets_under_a_robust_loss(loss, rng):
+@pytest.mark.parametrize(("count", "value"), [(1, 1e30), (200, 999_999)])
+def test_outlying_targets_under_a_robust_loss(count, value, loss, rng):
     net, (x, new) = MLP((3, 32, 1), loss=loss), rng.normal(size=(2, 2000, 3))
     y = curve(x)
-    y[:40] = 999_999
+    y[:count] = value
     assert score(net, jaxnn.fit(net, x, y).params, new, curve(new)) > 0.98
 
 
-@pytest.mark.parametrize("span", [(365, 365), (365, 366), (335, 365)])
-def test_training_on_with_a_narrow_slice_keeps_the_rest(span, rng):
-    def days(first, last):
-        x = np.c_[rng.uniform(first, last, 2000), rng.normal(size=2000)]
-        return x, x[:, 0] / 100 + np.sin(2 * x[:, 1]) + rng.normal(0, 0.1, 2000)
-
-    net, year, (x, y) = MLP((2, 32, 1)), days(0, 365), days(*span)
-    params = jaxnn.fit(net, *year).params
-    assert score(net, jaxnn.fit(net, x, y, params=params).params, *year) > 0.95
-    assert score(net, jaxnn.fit(net, x, y + 1, params=params).params, x, y + 1) > 0.9
-
-
-@pytest.mark.parametrize(("bias", "least"), [(True, 0.98), (False, 0.94)])
-def test_untrained_params_suit_small_inputs(bias, least, rng):
-    net, x = MLP((3, 32, 1), bias=bias), rng.normal(size=(2000, 3))
-    params = jaxnn.fit(net, x / 1e4, curve(x), params=jaxnn.init(net, 0)).params
-    assert score(net, params, x / 1e4, curve(x)) > least
+def test_a_robust_loss_reaches_far_targets_that_are_real(rng):
+    net, x = MLP((3, 32, 1), loss="huber"), rng.normal(size=(2000, 3))
+    y = np.where(x[:, 2] > 0.84, 1500 + 100 * curve(x), 0.5 + 0.01 * curve(x))
+    assert score(net, jaxnn.fit(net, x, y).params, x, y) > 0.8
 
 
 def test_float64_on_raw_data(x64):

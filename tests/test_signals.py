@@ -99,16 +99,27 @@ def test_ctrl_c_inside_an_epoch(with_checkpoint, tmp_path, monkeypatch, loop_cal
 TERMINATED = """
 import os, signal, sys, jaxnn, test_signals
 jaxnn.training.checkpoints._TRAINING_PER_WRITE = 1e9  # so the signal itself must save
+def worker_died(*_):  # as PyTorch's DataLoader does
+    raise RuntimeError("worker killed")
+def send(names):
+    for name in names.split():
+        signal.raise_signal(getattr(signal, name))
 def terminate(report):
     if report.epoch == 7:
-        os.kill(os.getpid(), signal.SIGTERM)
+        os.fsync = lambda _: send(sys.argv[3])
+        send(sys.argv[2])
+signal.signal(signal.SIGCHLD, worker_died)
 test_signals.train(checkpoint=sys.argv[1], callback=terminate)
 """
 
 
-def test_sigterm_saves_and_exits(tmp_path):
+@pytest.mark.parametrize(
+    ("first", "while_saving"), [("SIGTERM", "SIGCHLD SIGTERM"), ("SIGCHLD", "SIGTERM SIGCHLD")]
+)
+def test_sigterm_saves_and_exits(first, while_saving, tmp_path):
     path = tmp_path / "run"
-    child = subprocess.run([sys.executable, "-c", TERMINATED, path], cwd=os.path.dirname(__file__))
+    command = [sys.executable, "-c", TERMINATED, path, first, while_saving]
+    child = subprocess.run(command, cwd=os.path.dirname(__file__))
     assert child.returncode == 128 + signal.SIGTERM
     assert len(read_file(path)[1]["history.loss"]) == 7
     assert os.listdir(tmp_path) == ["run"]

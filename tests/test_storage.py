@@ -169,7 +169,7 @@ def test_a_foreign_file(content, path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": "4"}, "newer jaxnn: it has format version 4"),
+        ({"format_version": "5"}, "newer jaxnn: it has format version 5"),
         ({"format_version": "3"}, "is damaged.*checksum"),
         ({"network": "{"}, "is damaged"),
         ({"network": json.dumps({"sizes": [3, 5, 2]})}, r"is damaged.*layers\.0\.w"),
@@ -209,9 +209,10 @@ def test_saving_keeps_links_and_permissions(path, rng):
 
 @pytest.mark.parametrize("mode", [0o600, 0o640])
 def test_a_draft_is_never_more_open_than_its_file(mode, path, monkeypatch):
-    def spy(name, flags, mode):
+    def spy(name, flags, mode=0o777):
         descriptor = open_file(name, flags, mode)
-        modes.append(os.fstat(descriptor).st_mode & 0o777)
+        if flags & os.O_CREAT:
+            modes.append(os.fstat(descriptor).st_mode & 0o777)
         return descriptor
 
     modes, open_file, model = [], os.open, jaxnn.load(path)
@@ -234,3 +235,15 @@ def test_saving_keeps_the_owner_and_opens_to_no_other_group(path, monkeypatch):
     monkeypatch.setattr(os, "chown", refuse)
     jaxnn.save(path, *jaxnn.load(path))
     assert path.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.skipif(os.name != "posix", reason="Windows cannot sync a folder")
+def test_the_folder_is_synced_after_the_rename(path, rng, monkeypatch):
+    def fsync(descriptor):
+        synced.append((os.path.samestat(os.fstat(descriptor), path.parent.stat()), path.exists()))
+
+    synced = []
+    path.unlink()
+    monkeypatch.setattr(os, "fsync", fsync)
+    jaxnn.save(path, NET, random_params(NET, rng))
+    assert synced == [(False, False), (True, True)]

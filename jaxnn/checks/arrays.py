@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+AnyArray = np.ndarray | jax.Array
+
 _NUMERIC = "biuf"  # NumPy's kinds: boolean, integer, unsigned, float
 
 

@@ -11,7 +11,7 @@ from jaxnn.checks.batches import Batch
 from jaxnn.checks.values import LARGE
 from jaxnn.data.chunks import put_rows
 from jaxnn.data.sources import Arrays, Loader, Source
-from jaxnn.data.statistics import DataStatistics, measure, merged
+from jaxnn.data.statistics import DataStatistics, measure, over_processes
 from jaxnn.data.uploading import upload
 from jaxnn.runtime.buffers import capacity, empty, padded
 from jaxnn.runtime.devices import Devices
@@ -88,4 +88,4 @@ def open_dataset(source: Source, devices: Devices, measured: str = "") -> Datase
     if len(set(are_loaders)) > 1:
         raise ValueError("Some processes gave a loader and others arrays. Give all the same kind.")
     source.streamed = any(are_streamed)  # all must cut an epoch into the same chunks
-    return Dataset(source, merged(statistics), devices)
+    return Dataset(source, over_processes(statistics), devices)

@@ -1,84 +1,54 @@
-"""Wild cells, such as typing slips and -999 for "missing", as distinct from a long tail."""
+"""A warning of outliers that set a column's scale. Only the user knows whether they are errors."""
 
-from typing import NamedTuple
+import warnings
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from jaxnn.checks.batches import Batch
-from jaxnn.data.statistics import ColumnStatistics
-from jaxnn.network import MLP
+from jaxnn.checks.arrays import place
+from jaxnn.data.dataset import Dataset
+from jaxnn.data.scaling import Scaling
+from jaxnn.data.sources import Loader
+from jaxnn.data.statistics import median_and_distance
 
-_GAP = 10.0  # halving a tail multiplies its distance by 2 at most, even if it is Cauchy's
-_MARGIN = 4.0  # the ordinary cells end within this many times the last distance before a gap
-_FEW, _BEYOND_DOUBT = 0.02, 300.0
-_HOPELESS = 3000.0  # no float32 weights could suit both the ordinary cells and one this far out
-
-
-class Extent(NamedTuple):
-    """Where each column lies."""
-
-    centre: np.ndarray
-    spread: np.ndarray  # the root mean square distance from the centre
-    reach: np.ndarray  # the greatest distance
-    wild: np.ndarray  # whether the column has wild cells, which the other three leave out
+_BULK = 0.95  # the share of a column's cells that are not "a few"
+_FAR = 300  # times the bulk's distance from the median; more than 8-bit pixels can span
+_LEAST_VARYING = 0.1  # a column with fewer cells off its median is sparse
 
 
-def extent(columns: ColumnStatistics, *, centred: bool, robust: bool = True) -> Extent:
-    """Measure around the mean if `centred`, and otherwise around zero."""
-    mean, variance, low, high = map(
-        np.array, (columns.mean, columns.variance, columns.low, columns.high)
-    )
-    wild = np.zeros(len(mean), bool)
-    if robust:
-        sample = np.sort(columns.sample.T.astype(np.float64), 1)
-        median = sample[:, sample.shape[1] // 2]
-        distances = abs(sample - median[:, None])
-        fence = _fence(np.sort(distances, 1), np.maximum(high - median, median - low))
-        wild = np.isfinite(fence)
-        tame = np.where(distances[wild] <= fence[wild, None], sample[wild], np.nan)
-        mean[wild], variance[wild] = np.nanmean(tame, 1), np.nanvar(tame, 1)
-        low[wild], high[wild] = np.nanmin(tame, 1), np.nanmax(tame, 1)
-    centre = mean if centred else np.zeros_like(mean)
-    spread = np.sqrt(variance + (mean - centre) ** 2)
-    return Extent(centre, spread, np.maximum(high - centre, centre - low), wild)
+def warn_of_outlier(data: Dataset, scaling: Scaling | None) -> None:
+    """Name the cell beside which the rest of its column is the most squeezed, if any is."""
+    if scaling is None:  # the network reads the data as it is
+        return
+    x, sample = data.statistics.x, data.statistics.sample
+    median, bulk = median_and_distance(sample.x, _BULK)
+    farthest = np.where(x.high - median > median - x.low, x.high, x.low)
+    is_dense = scaling.informative & ((sample.x != median).mean(0) >= _LEAST_VARYING)
+    ratios = np.where(is_dense, abs(farthest - median) / bulk, 0)
+    if ratios[column := int(ratios.argmax())] < _FAR:
+        return
+    # A loader may give other values at each pass, and the cell may be another process's.
+    if found := _find(data, column, median[column], _FAR * bulk[column]):
+        others = np.count_nonzero(ratios >= _FAR) - 1
+        warnings.warn(
+            f"x has {found}, while most of that column lies within {bulk[column]:.3g} of "
+            f"{median[column]:.7g}. Scaled to suit such a value, the rest all but vanish. "
+            + f"So it is in {others:,} more of the columns. "
+            * bool(others)
+            + "Training goes on with the data as given. Correct the cell if it is an error, "
+            "transform the column (with np.arcsinh, say) if it is not, or use the estimators in "
+            "jaxnn.sklearn, which handle both cases.",
+            stacklevel=3,
+        )
 
 
-def _fence(distances: np.ndarray, farthest: np.ndarray) -> np.ndarray:
-    """For each column (a row here), how far from the median an ordinary cell lies at most.
-
-    The distances are in rising order. Go out through the farthest half of the cells, the farthest
-    quarter and so on, until the distance leaps. Cells at the median do not count, or every 1 among
-    0s would be wild.
-    """
-    rows, moved = distances.shape[1], (distances > 0).sum(1)
-    ranks = moved[:, None] >> np.arange(1, rows.bit_length() + 1)
-    rungs = np.take_along_axis(distances, rows - 1 - ranks, 1)
-    leaps = np.column_stack([rungs[:, 1:], farthest]) > _GAP * rungs
-    leaps &= (moved >= 8)[:, None]  # too few cells show nothing about the rest
-    edge = np.where(leaps, rungs, np.inf).min(1)
-    outside = distances > _MARGIN * edge[:, None]
-    count, values = outside.sum(1), (outside[:, 1:] & (np.diff(distances) > 0)).sum(1)
-    has_leap = np.isfinite(edge) & (moved >= rows / 8)
-    is_sentinel = has_leap & (count >= 3) & (3 * values <= count)
-    # Ink beside faint specks leaps too. So other values must be few or stand apart, and must not
-    # be what the rows are like as a rule.
-    nearest = distances.min(1, where=outside, initial=np.inf)
-    is_slip = has_leap & ~is_sentinel & ((count <= _FEW * rows) | (nearest > 3 * _GAP * edge))
-    is_slip &= np.maximum(count, 1)[is_slip].sum() <= rows / 4
-    is_wild = is_sentinel | is_slip | (farthest > _BEYOND_DOUBT * edge)
-    return np.where(is_wild, _MARGIN * edge, np.inf)
-
-
-def tamed(net: MLP, batch: Batch, limit: Array) -> Batch:
-    """Weigh down each row with an input beyond `limit`, the more the farther beyond.
-
-    It then cannot swamp a step, and the network still learns what a sentinel stands for.
-    """
-    excess = jnp.maximum(abs(batch.x).max(1) / limit, 1)
-    kept = excess < _HOPELESS
-    # A row's pull grows as the square. Only a network that can bend far out can bear some of it.
-    can_bend = len(net.plan) > 1 and net.plan[0].bias
-    weight = jnp.where(kept, batch.weight / excess ** (1.5 if can_bend else 3), 0)
-    return Batch(jnp.where(kept[:, None], batch.x, 0), batch.y, weight)
+def _find(data: Dataset, column: int, centre: float, beyond: float) -> str | None:
+    """The value and the place of the cell farthest from `centre`, if it lies `beyond` that far."""
+    source, start, found = data.source, 0, None
+    is_loader = isinstance(source, Loader)
+    for number, (x, _, weight) in enumerate(source.checked_batches()):
+        distances = abs(x[:, column] - centre) * (1 if weight is None else weight > 0)
+        if distances[row := distances.argmax()] > beyond:
+            beyond, where = distances[row], place((row, column), source.names.x, start)
+            found = f"{x[row, column]:.7g} in {where}" + f" of batch {number}" * is_loader
+        start += 0 if is_loader else len(x)
+    return found

@@ -10,18 +10,15 @@ import jax
 import numpy as np
 
 from jaxnn import activations
-from jaxnn.checks.arrays import column_label
-from jaxnn.checks.batches import Batch
+from jaxnn.checks.arrays import AnyArray, column_label
 from jaxnn.data.dataset import Dataset
-from jaxnn.data.outliers import Extent, extent, tamed
-from jaxnn.data.statistics import ColumnStatistics
+from jaxnn.data.statistics import ColumnStatistics, block_statistics, median_and_distance
 from jaxnn.layers import Layer
 from jaxnn.network import MLP
-from jaxnn.parameters import Params, dtype_of
+from jaxnn.parameters import Params
 from jaxnn.runtime.devices import local
 
-_FARTHEST = 3.0  # no scaled input lies farther from zero, however rare or wild its value
-_NARROW = 3.0
+_FARTHEST = 10.0  # no scaled input lies farther from zero, however rare its value
 _ROUNDINGS = 16  # a column must vary by this many rounding steps to count as varying
 
 
@@ -30,11 +27,9 @@ class InputScaling(NamedTuple):
 
     shift: Any
     factor: Any
-    limit: Any = None  # if some rows are wild, how far from zero the others lie once scaled
 
-    def apply(self, net: MLP, batch: Batch) -> Batch:
-        batch = batch._replace(x=(batch.x - self.shift[None]) * self.factor[None])
-        return batch if self.limit is None else tamed(net, batch, self.limit)
+    def apply(self, x: AnyArray) -> AnyArray:
+        return (x - self.shift[None]) * self.factor[None]
 
     def fold(self, params: Params) -> Params:
         """Turn parameters that read scaled inputs into ones that read raw inputs."""
@@ -59,12 +54,7 @@ class Scaling(NamedTuple):
     informative: np.ndarray  # for each input, whether there is anything to learn from it
     output_shift: np.ndarray
     output_scale: Any  # None if the targets do not line up with the outputs
-
-    def ordinariness(self, x: Any) -> Any:
-        """For each raw row 1, or less if it lies over ten times as far out as training's rows."""
-        scaled = (x - self.inputs.shift[None]) * self.inputs.factor[None]
-        distance = abs(scaled).max(1, where=self.informative[None], initial=0)
-        return (distance / (10 * _FARTHEST)).clip(1) ** -4
+    step_sizes: Params | None = None  # for given parameters: a factor on each array's steps
 
     def start(self, params: Params) -> Params:
         """Adapt freshly drawn parameters to the data."""
@@ -83,32 +73,26 @@ class Scaling(NamedTuple):
         return Params(tuple(layers))
 
 
-def measure_scaling(net: MLP, data: Dataset, start: Params | None) -> tuple[Scaling, bool]:
-    """Return the scaling, and whether the data is a narrow slice of what `start` has learnt."""
-    x, y, dtype, names = (
-        data.statistics.x,
-        data.statistics.y,
-        data.source.dtype,
-        data.source.names.x,
-    )
+def measure_scaling(net: MLP, data: Dataset) -> Scaling:
+    x, sample, dtype = data.statistics.x, data.statistics.sample, data.source.dtype
     # Only a bias, or batch normalisation's mean, can absorb a shift.
-    found = extent(x, centred=net.bias or net.plan[0].norm == "batch")
-    shift, varies = found.centre, _varies("x", found, x.dtype, dtype, names)
-    scale = np.maximum(found.spread, found.reach / _FARTHEST)
-    scale = np.where(varies, scale, np.maximum(abs(shift), 1))
-    stretch = np.ones(len(scale)) if start is None else _stretch(start, scale, varies)
-    limit = dtype.type(_FARTHEST) if found.wild.any() else None
-    inputs = InputScaling(shift.astype(dtype), (1 / (scale * stretch)).astype(dtype), limit)
+    shift, spread, reach = _extent(x, centred=net.bias or net.plan[0].norm == "batch")
+    varies = _varies("x", shift, reach, sample.x.dtype, dtype, data.source.names.x)
+    scale = np.where(varies, np.maximum(spread, reach / _FARTHEST), np.maximum(abs(shift), 1))
+    inputs = InputScaling(shift.astype(dtype), (1 / scale).astype(dtype))
     if net.objective.takes_any_shape and not data.has_a_target_an_output:
-        scaling = Scaling(inputs, varies, np.zeros(net.sizes[-1], dtype), None)
-    else:
-        scaling = Scaling(inputs, varies, *np.array(_output_scaling(net, y, dtype), dtype))
-    return scaling, bool((stretch > 1).any())
+        return Scaling(inputs, varies, np.zeros(net.sizes[-1], dtype), None)
+    return Scaling(inputs, varies, *np.array(_output_scaling(net, data), dtype))
 
 
-def _output_scaling(
-    net: MLP, y: ColumnStatistics, dtype: np.dtype
-) -> tuple[np.ndarray, np.ndarray]:
+def _extent(columns: ColumnStatistics, centred: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The mean or zero, and the root mean square and the greatest distance from there."""
+    centre = columns.mean if centred else np.zeros_like(columns.mean)
+    spread = np.sqrt(columns.variance + (columns.mean - centre) ** 2)
+    return centre, spread, np.maximum(columns.high - centre, centre - columns.low)
+
+
+def _output_scaling(net: MLP, data: Dataset) -> tuple[np.ndarray, np.ndarray]:
     """Where the last layer's `z` should start, and how far it will have to move."""
     output, objective = net.plan[-1].activation, net.objective
     zero, one = np.zeros(net.sizes[-1]), np.ones(net.sizes[-1])
@@ -118,18 +102,26 @@ def _output_scaling(
     )
     if bounded or not known_units or output not in activations.OUTPUT.values():
         return zero, one
-    # A squared error has to reach wild targets. The other losses are chosen to pass them by.
-    robust = objective.name not in ("mse", "half_sse", "poisson")
-    found = extent(y, centred=net.bias or output is activations.exp, robust=robust)
-    shift, spread = found.centre, found.spread
+    y, sample, dtype = data.statistics.y, data.statistics.sample, data.source.dtype
+    if objective.is_robust:  # but a sample may miss the only targets that differ
+        clipped = _winsorised(sample.y)
+        y = ColumnStatistics(y.weight, *np.where(clipped.variance > 0, clipped[1:], y[1:]))
+    shift, spread, reach = _extent(y, centred=net.bias or output is activations.exp)
     if output is activations.exp:
         return np.log(np.where(shift > 0, shift, 1)), one
-    varies = _varies("y", found, y.dtype, dtype, None)
-    _check_scale(spread[varies], dtype, squared=not robust)
+    varies = _varies("y", shift, reach, sample.y.dtype, dtype, None)
+    _check_scale(spread[varies], dtype, squared=not objective.is_robust)
     if output is activations.linear:
         return shift, np.where(varies, spread, np.where(abs(shift) < 1e-12, 1, abs(shift)) * 1e-3)
     # The rest are close to linear right of zero, and bend within about 1 of it.
     return np.maximum(shift, 0), np.maximum(spread, 1)
+
+
+def _winsorised(sample: np.ndarray) -> ColumnStatistics:
+    """The statistics after clipping the sample, so that outliers cannot inflate them."""
+    median, distance = median_and_distance(sample, 0.68)  # for normal data, one deviation
+    limit = 3 * np.nan_to_num(distance)
+    return block_statistics(sample.clip(median - limit, median + limit))
 
 
 def _check_scale(spreads: np.ndarray, dtype: np.dtype, squared: bool) -> None:
@@ -143,10 +135,14 @@ def _check_scale(spreads: np.ndarray, dtype: np.dtype, squared: bool) -> None:
 
 
 def _varies(
-    name: str, found: Extent, given: np.dtype, dtype: np.dtype, names: list[Any] | None
+    name: str,
+    shift: np.ndarray,
+    reach: np.ndarray,
+    given: np.dtype,
+    dtype: np.dtype,
+    names: list[Any] | None,
 ) -> np.ndarray:
     """Whether each column strays from its centre by more than rounding."""
-    shift, reach = found.centre, found.reach
 
     def varies_in(precision: np.dtype) -> np.ndarray:
         info = np.finfo(precision)
@@ -172,28 +168,3 @@ def _moved(layer: Layer, w: Any, offset: np.ndarray) -> Layer:
         running = running._replace(mean=running.mean - offset)
         return layer._replace(w=w, norm=layer.norm._replace(running=running))
     return layer._replace(w=w)
-
-
-def _stretch(start: Params, scale: np.ndarray, varies: np.ndarray) -> np.ndarray:
-    """For each column, a factor on its scale that keeps a warm start's weights from being wrecked.
-
-    Trained weights are about 1 / sqrt(inputs) once scaled. Much smaller ones were learnt on a
-    wider range than this data has, and steps sized for the narrow range would swamp them.
-    """
-    if _is_untrained(start):
-        return np.ones(len(scale))
-    w = local(start.layers[0].w) * scale.astype(dtype_of(start))[:, None]
-    size = np.sqrt(len(w) * np.asarray((w * w).mean(1), np.float64))
-    narrowness = np.divide(1, size, np.ones(len(size)), where=size > 0)
-    narrowness[~varies & (size > 0)] = 2 * _NARROW  # constant now, but it was not always
-    # A very narrow slice says next to nothing about its column, so those weights all but rest.
-    return np.where(narrowness > _NARROW, narrowness * np.clip(narrowness / 20, 1, 30), 1)
-
-
-def _is_untrained(params: Params) -> bool:
-    """Whether the last bias is zero or, without one, each input's weights are as `init` draws."""
-    if (b := params.layers[-1].b) is not None:
-        return not np.any(b)
-    w = local(params.layers[0].w)
-    largest = np.asarray(abs(w).max(1)) / np.sqrt(6 / len(w))
-    return bool(((largest > 0.02) & (largest <= 1)).all())

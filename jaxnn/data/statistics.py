@@ -1,118 +1,133 @@
-"""One pass over the data before training: count the rows, and measure the columns."""
+"""One pass over the data before training: count the rows, measure the columns, draw a sample."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from functools import reduce
+from types import ModuleType
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxnn.checks.arrays import AnyArray
 from jaxnn.checks.batches import Batch, check_some_weight
 
-_SAMPLE_ROWS, _SAMPLE_NUMBERS = 1024, 2**17  # a sample has the fewer of these, up to twice over
+_SAMPLE_ROWS, _SAMPLE_NUMBERS = 2048, 2**17  # a sample has the fewer of these
 
 
-class ColumnStatistics:
-    """Each column's weighted mean, variance and range, gathered a block at a time in float64."""
+class ColumnStatistics(NamedTuple):
+    """Each column's range, weighted mean and variance, over rows whose weights sum to `weight`."""
 
+    weight: float
     low: np.ndarray
     high: np.ndarray
+    mean: np.ndarray
+    variance: np.ndarray
 
-    def __init__(self) -> None:
-        self.weight = 0.0
-        self._picked: list[np.ndarray] = []
-        self._rate, self._rng = 1.0, np.random.default_rng(0)
-
-    @property
-    def sample(self) -> np.ndarray:
-        """Some of the rows, each as likely as any other."""
-        return np.concatenate(self._picked)
-
-    @staticmethod
-    def sample_size(columns: int) -> int:
-        return max(64, min(_SAMPLE_ROWS, _SAMPLE_NUMBERS // columns))
-
-    def adopt(self, sample: np.ndarray, weight: float, *measured: np.ndarray) -> None:
-        """Take a device's measures: the range, and the mean and variance as shares of it."""
-        self.add(sample, None)
-        low, high, mean, variance = np.array(measured, np.float64)
-        # What is constant in the device's dtype may vary in the sample's, and must be seen to.
-        varies, span = high > low, high - low
-        self._squares, self._origin = (
-            weight * np.where(varies, span**2 * variance, self.variance),
-            np.where(varies, low + span * mean, self.mean),
-        )
-        self.low, self.high = np.where(varies, (low, high), (self.low, self.high))
-        self.weight, self._sum = weight, np.zeros_like(mean)
-
-    def _pick(self, rows: np.ndarray, rate: float = 1) -> None:
-        """Take rows, which are themselves a sample at `rate`, into this one."""
-        most = 2 * self.sample_size(rows.shape[1])
-        self._thin(min(rate, self._rate))
-        self._picked.append(self._some(rows, self._rate / rate))
-        while sum(map(len, self._picked)) > most:
-            self._thin(self._rate / 2)
-
-    def _thin(self, rate: float) -> None:
-        if rate < self._rate:
-            self._picked, self._rate = [self._some(self.sample, rate / self._rate)], rate
-
-    def _some(self, rows: np.ndarray, share: float) -> np.ndarray:
-        return rows[self._rng.choice(len(rows), self._rng.binomial(len(rows), share), False)]
-
-    def add(self, block: np.ndarray, weight: np.ndarray | None) -> None:
-        if weight is not None:
-            block, weight = block[weight > 0], weight[weight > 0].astype(np.float64)
-        if len(block) == 0:
-            return
-        self._pick(block)
-        if block.shape[1] < 64:  # NumPy reduces slowly across short rows
-            block = np.asfortranarray(block)
-        if not self.weight:
-            # Sums are taken about one of the rows, so that a huge offset costs no precision.
-            self._origin = self.low = self.high = block[0].astype(np.float64)
-            self._sum, self._squares = np.zeros((2, block.shape[1]))
-            self.dtype = block.dtype
-        centred = block - self._origin
-        weighted = centred if weight is None else centred * weight[:, None]
-        self.weight += len(block) if weight is None else weight.sum()
-        self._sum += np.einsum("ij->j", weighted)
-        self._squares += np.einsum("ij,ij->j", weighted, centred)
-        self.low = np.minimum(self.low, block.min(0))
-        self.high = np.maximum(self.high, block.max(0))
-
-    def merge(self, other: "ColumnStatistics") -> None:
-        """Add what another process measured."""
+    def merged(self, other: "ColumnStatistics") -> "ColumnStatistics":
+        """Those of both sets of rows, by the pairwise update of Chan, Golub and LeVeque."""
         if not (self.weight and other.weight):
-            vars(self).update(vars(other) if other.weight else {})
-            return
-        self._pick(other.sample, other._rate)
-        gap = other._origin - self._origin
-        self._squares += other._squares + 2 * gap * other._sum + other.weight * gap**2
-        self._sum += other._sum + other.weight * gap
-        self.weight += other.weight
-        self.low, self.high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
-
-    @property
-    def mean(self) -> np.ndarray:
-        return self._origin + self._sum / self.weight
-
-    @property
-    def variance(self) -> np.ndarray:
-        return np.maximum(self._squares / self.weight - (self._sum / self.weight) ** 2, 0)
+            return self if self.weight else other
+        share, gap = other.weight / (self.weight + other.weight), other.mean - self.mean
+        return ColumnStatistics(
+            self.weight + other.weight,
+            np.fmin(self.low, other.low),
+            np.fmax(self.high, other.high),
+            self.mean + share * gap,
+            (1 - share) * (self.variance + share * gap**2) + share * other.variance,
+        )
 
 
-@dataclass
-class DataStatistics:
-    """What the pass found. `x` and `y` stay empty unless they were asked for."""
+def column_statistics(
+    rows: AnyArray, weight: AnyArray | None, origin: AnyArray, xp: ModuleType = np
+) -> ColumnStatistics:
+    """Sum about an `origin` near the rows, so that an offset costs no precision.
+
+    With `jax.numpy` as `xp`, this runs on the device. On the host, a missing value is left out of
+    its column's range, and makes the mean NaN.
+    """
+    centred = rows - origin[None]
+    weighted = centred if weight is None else centred * weight[:, None]
+    total: Any = len(rows) if weight is None else weight.sum()
+    mean = xp.einsum("ij->j", weighted) / total
+    variance = xp.maximum(xp.einsum("ij,ij->j", weighted, centred) / total - mean**2, 0)
+    ends = (np.fmin.reduce, np.fmax.reduce) if xp is np else (xp.min, xp.max)
+    low, high = (end(rows, 0).astype(origin.dtype) for end in ends)
+    return ColumnStatistics(total, low, high, origin + mean, variance)
+
+
+def block_statistics(rows: np.ndarray, weight: np.ndarray | None = None) -> ColumnStatistics:
+    """In float64, on the host. Every weight must be positive."""
+    if rows.shape[1] < 64:  # NumPy reduces slowly across short rows
+        rows = np.asfortranarray(rows)
+    weight = None if weight is None else weight.astype(np.float64)
+    return column_statistics(rows, weight, rows[0].astype(np.float64))
+
+
+def median_and_distance(sample: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's median, and the distance from it within which `share` of the other cells lie.
+
+    With a share of 0.5 that is the median absolute deviation, except that cells at the median do
+    not count, so it is not zero for a sparse column. Missing cells do not count either. Where no
+    cell is left, the result is NaN.
+    """
+
+    def quantile(values: np.ndarray, share: float) -> np.ndarray:
+        last = np.maximum(0, (~np.isnan(values)).sum(1) - 1)  # sorting puts NaN at the end
+        return np.sort(values, 1)[np.arange(len(values)), (share * last).astype(int)]
+
+    columns = np.array(sample.T, np.float64, order="C")
+    median = quantile(columns, 0.5)
+    distances = abs(columns - median[:, None])
+    return median, quantile(np.where(distances > 0, distances, np.nan), share)
+
+
+class Sample(NamedTuple):
+    """A reservoir sample: every row draws a random priority, and the lowest are kept."""
+
+    priority: np.ndarray
+    x: np.ndarray
+    y: np.ndarray
+
+    def merged(self, other: "Sample") -> "Sample":
+        if not (len(self.x) and len(other.x)):
+            return self if len(self.x) else other
+        size = sample_size(self.x)
+        if len(self.x) == size and other.priority[0] >= self.priority[-1]:
+            return self
+        return Sample(*map(np.concatenate, zip(self, other, strict=True))).lowest(size)
+
+    def lowest(self, count: int) -> "Sample":
+        """A copy of the rows with the lowest priorities, in rising order of those."""
+        rows = np.argpartition(self.priority, min(count, len(self.x)) - 1)[:count]
+        rows = rows[np.argsort(self.priority[rows])]
+        return Sample(*(array[rows] for array in self))
+
+
+def sample_size(x: AnyArray) -> int:
+    return max(64, min(_SAMPLE_ROWS, _SAMPLE_NUMBERS // x.shape[1]))
+
+
+UNMEASURED, NO_SAMPLE = ColumnStatistics(0, *np.zeros((4, 0))), Sample(*np.zeros((3, 0)))
+
+
+class DataStatistics(NamedTuple):
+    """What the pass found. The last three are of the rows with any weight, if they were asked for.
+
+    Attributes:
+        batches: How many the process with most of them has.
+        largest_batch: The rows in the largest batch of each process, together.
+        target_shape: That of one row's `y`, which is () for a class label.
+    """
 
     rows_by_process: tuple[int, ...]
-    batches: int  # of the process that has most
-    largest_batch: int  # over all processes
+    batches: int
+    largest_batch: int
     largest_target: float
     total_weight: float
     weighted: bool
-    target_shape: tuple[int, ...]  # of one row's y: (), for a class label
-    x: ColumnStatistics
-    y: ColumnStatistics
+    target_shape: tuple[int, ...]
+    x: ColumnStatistics = UNMEASURED
+    y: ColumnStatistics = UNMEASURED
+    sample: Sample = NO_SAMPLE
 
     @property
     def rows(self) -> int:
@@ -125,30 +140,29 @@ class DataStatistics:
 
 def measure(batches: Iterable[Batch], measured: str) -> DataStatistics:
     """Count this process's rows, and measure the columns of `measured`: "x", "y" or both."""
-    x, y, sizes, shapes = ColumnStatistics(), ColumnStatistics(), [], set()
+    rng, sizes, shapes = np.random.default_rng(0), [], set()
     largest_target, total_weight, weighted = 0.0, 0.0, False
-    for batch in batches:
-        sizes.append(len(batch.x))
-        shapes.add(batch.y.shape[1:])
+    x_found, y_found, sample = UNMEASURED, UNMEASURED, NO_SAMPLE
+    for x, y, weight in batches:
+        sizes.append(len(x))
+        shapes.add(y.shape[1:])
         shape = _one_shape(shapes)
-        largest_target = max(largest_target, float(batch.y.max()), -float(batch.y.min()))
-        total_weight += sizes[-1] if batch.weight is None else batch.weight.sum(dtype=np.float64)
-        weighted |= batch.weight is not None
-        if "x" in measured:
-            x.add(batch.x, batch.weight)
-        if "y" in measured and len(shape) == 1:
-            y.add(batch.y, batch.weight)
-    return DataStatistics(
-        (sum(sizes),), len(sizes), max(sizes), largest_target, total_weight, weighted, shape, x, y
-    )
+        largest_target = max(largest_target, float(y.max()), -float(y.min()))
+        total_weight += len(x) if weight is None else weight.sum(dtype=np.float64)
+        weighted |= weight is not None
+        if measured and weight is not None and not weight.all():
+            x, y, weight = x[weight > 0], y[weight > 0], weight[weight > 0]
+        if "x" in measured and len(x):
+            x_found = x_found.merged(block_statistics(x, weight))
+            sample = sample.merged(Sample(rng.random(len(x)), x, y).lowest(sample_size(x)))
+        if "y" in measured and len(x) and len(shape) == 1:
+            y_found = y_found.merged(block_statistics(y, weight))
+    counts = (sum(sizes),), len(sizes), max(sizes), largest_target, total_weight, weighted
+    return DataStatistics(*counts, shape, x_found, y_found, sample)
 
 
-def merged(parts: Sequence[DataStatistics]) -> DataStatistics:
+def over_processes(parts: Sequence[DataStatistics]) -> DataStatistics:
     """Those of all the processes' rows."""
-    x, y = ColumnStatistics(), ColumnStatistics()
-    for part in parts:
-        x.merge(part.x)
-        y.merge(part.y)
     check_some_weight(total_weight := sum(part.total_weight for part in parts))
     return DataStatistics(
         rows_by_process=tuple(part.rows for part in parts),
@@ -158,8 +172,9 @@ def merged(parts: Sequence[DataStatistics]) -> DataStatistics:
         total_weight=total_weight,
         weighted=any(part.weighted for part in parts),
         target_shape=_one_shape({part.target_shape for part in parts}),
-        x=x,
-        y=y,
+        x=reduce(ColumnStatistics.merged, [part.x for part in parts]),
+        y=reduce(ColumnStatistics.merged, [part.y for part in parts]),
+        sample=reduce(Sample.merged, [part.sample for part in parts]),
     )
 
 

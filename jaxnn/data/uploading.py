@@ -15,10 +15,19 @@ from jaxnn.checks.arrays import as_numbers
 from jaxnn.checks.batches import Batch, check_weights
 from jaxnn.checks.targets import encode_targets
 from jaxnn.data.sources import Arrays
-from jaxnn.data.statistics import ColumnStatistics, DataStatistics
+from jaxnn.data.statistics import (
+    UNMEASURED,
+    ColumnStatistics,
+    DataStatistics,
+    Sample,
+    block_statistics,
+    column_statistics,
+    sample_size,
+)
 from jaxnn.network import MLP
 from jaxnn.runtime.buffers import capacity, padded
 from jaxnn.runtime.compiling import bounded_jit
+from jaxnn.runtime.devices import within_reach
 
 _NUMBERS_A_PART = 2**22  # of an array that the host has to convert first
 
@@ -33,21 +42,25 @@ def upload(source: Arrays, measured: str) -> DataStatistics:
         shares = padded(weight * np.float64(rows / (total_weight or 1)), capacity(rows), dtype)
     parts = Batch(_send(x, dtype), _send(y, dtype), jax.device_put(shares))
     source.on_device, found = _assemble(source.net, dtype.type(0), parts)
-    is_sound, largest_target, *moments = jax.device_get(found)
+    is_sound, largest_target, *columns = jax.device_get(found)
     if not is_sound:
         for _ in source.checked_batches():  # to name the place
             pass
-    shape, columns = y.shape[1:], {}
-    for name, array, own in zip("xy", (x, y), moments, strict=True):
-        columns[name] = ColumnStatistics()
-        if name in measured and array.ndim == 2 and total_weight:
-            columns[name].adopt(_sample(array, weight), total_weight, *own)
-    return DataStatistics(
-        (rows,), 1, rows, float(largest_target), total_weight, weight is not None, shape, **columns
+    statistics = DataStatistics(
+        (rows,), 1, rows, float(largest_target), total_weight, weight is not None, y.shape[1:]
+    )
+    if not (measured and total_weight):
+        return statistics
+    sample = _sample(source.batch)
+    return statistics._replace(
+        x=_in_float64(sample.x, *columns[0]),
+        y=_in_float64(sample.y, *columns[1]) if y.ndim == 2 else UNMEASURED,
+        sample=sample,
     )
 
 
 def _send(array: Any, dtype: np.dtype) -> list[Array]:
+    array = within_reach(array)
     is_ready = isinstance(array, jax.Array) or (
         array.flags.c_contiguous and array.itemsize <= dtype.itemsize
     )
@@ -67,7 +80,7 @@ def _assemble(net: MLP, zero: Array, parts: Batch) -> tuple[Batch, tuple[Any, ..
     targets = encode_targets(y, kind, jnp.zeros((rows, net.sizes[-1]), x.dtype), 0)
     is_sound = jnp.isfinite(x).all() & jnp.isfinite(targets).all()
     measure = partial(
-        _moments, jnp.ones(rows, x.dtype) if parts.weight is None else parts.weight[:rows]
+        _measure, jnp.ones(rows, x.dtype) if parts.weight is None else parts.weight[:rows]
     )
     found = is_sound, abs(y).max(), measure(x), measure(y.reshape(rows, -1))
     y = y.astype(np.int32) if kind == "classes" and y.ndim == 1 else y
@@ -75,21 +88,30 @@ def _assemble(net: MLP, zero: Array, parts: Batch) -> tuple[Batch, tuple[Any, ..
     return Batch(x, y, parts.weight), found
 
 
-def _moments(weight: Array, array: Array) -> tuple[Array, ...]:
-    """Each column's range, and its mean and variance as shares of that, so that none overflows."""
-    share = (weight / weight.sum())[:, None]
-    low = array.min(0, keepdims=True, where=share > 0, initial=np.inf)
-    high = array.max(0, keepdims=True, where=share > 0, initial=-np.inf)
-    places = jnp.where((share > 0) & (high > low), (array / 2 - low / 2) / (high / 2 - low / 2), 0)
-    mean = (share * places).sum(0, keepdims=True)
-    return low[0], high[0], mean[0], (share * (places - mean) ** 2).sum(0)
+def _measure(weight: Array, array: Array) -> tuple[ColumnStatistics, Array]:
+    """The statistics in units of a power of two, so that no square overflows; and its exponent."""
+    array = jnp.where(weight[:, None] > 0, array, array[weight.argmax()][None])
+    exponent = jnp.frexp(abs(array).max(0))[1].clip(-100, 100)
+    array *= jnp.ldexp(jnp.ones_like(array[0]), -exponent)[None]
+    mean = (weight[:, None] * array).sum(0) / weight.sum()
+    with jax.default_matmul_precision("highest"):
+        return column_statistics(array, weight, mean, jnp), exponent
 
 
-def _sample(array: Any, weight: np.ndarray | None) -> np.ndarray:
+def _in_float64(
+    sample: np.ndarray, found: ColumnStatistics, exponent: np.ndarray
+) -> ColumnStatistics:
+    unit = 2.0 ** exponent.astype(np.float64)
+    own = found.low * unit, found.high * unit, found.mean * unit, found.variance * unit**2
+    # What is constant in the device's dtype may vary in the sample's, and must be seen to.
+    columns = np.where(found.high > found.low, own, block_statistics(sample)[1:])
+    return ColumnStatistics(float(found.weight), *columns)
+
+
+def _sample(batch: Batch) -> Sample:
     """Some rows that count, with all the digits that they were given."""
-    counted = len(array) if weight is None else np.flatnonzero(weight)
-    count = min(
-        ColumnStatistics.sample_size(array.shape[1]),
-        len(array) if weight is None else np.count_nonzero(weight),
-    )
-    return as_numbers("x", array[np.sort(np.random.default_rng(0).choice(counted, count, False))])
+    x, y, weight = batch
+    counted = len(x) if weight is None else np.flatnonzero(weight)
+    count = min(sample_size(x), len(x) if weight is None else np.count_nonzero(weight))
+    rows = np.sort(np.random.default_rng(0).choice(counted, count, replace=False))
+    return Sample(np.zeros(count), as_numbers("x", x[rows]), as_numbers("y", y[rows]))

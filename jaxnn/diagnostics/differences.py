@@ -14,7 +14,7 @@ from jaxnn.checks.batches import Batch, as_batch
 from jaxnn.diagnostics.precision import cast, highest_precision
 from jaxnn.forward_pass import training_key, weighted_loss, with_mean_weights
 from jaxnn.network import MLP
-from jaxnn.parameters import Params, as_params, with_running
+from jaxnn.parameters import Params, as_params, running_of, with_running
 
 _NUMBERS_AT_ONCE = 2**21  # bounds the memory of the nudged networks that run side by side
 MAX_WORK = 10**13  # multiplications: weights x weights x rows
@@ -65,7 +65,7 @@ def finite_differences(
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(arguments)):
         return _nudge_each(*arguments, central=central, dtype=params.layers[0].w.dtype)
     with highest_precision():
-        return _nudge_each(*arguments, central=central, dtype=jnp.float64)
+        return _nudge_each(*jax.device_get(arguments), central=central, dtype=jnp.float64)
 
 
 @partial(jax.jit, static_argnames=("central", "dtype"))
@@ -90,8 +90,7 @@ def _nudge_each(
     slopes = for_each_direction(slope, jnp.arange(flat.size), flat, net, batch)
     grads = jax.tree.map(lambda g, p: g.astype(p.dtype), unflatten(slopes.astype(dtype)), params)
     # Running statistics move the loss, but they are not learnt.
-    running = [layer.norm and layer.norm.running for layer in grads.layers]
-    return with_running(grads, jax.tree.map(jnp.zeros_like, running))
+    return with_running(grads, jax.tree.map(jnp.zeros_like, running_of(grads)))
 
 
 def for_each_direction(

@@ -133,13 +133,15 @@ def check_gradients(
     rng = np.random.default_rng(0)
     with highest_precision():
         params = cast(jax.device_get(params), np.float64)
-        batch = with_mean_weights(params, batch)
+        batch = with_mean_weights(params, jax.device_get(batch))
         found = jax.device_get(_differentiate(net, params, batch, key))
         if not np.isfinite(found.value):
             raise ValueError(f"The loss is {found.value}. Look for NaN in x, y and params.")
         marks: tuple[Mark, ...] = ()
         if grads is not None:  # at the parameters as given, even on a kink
-            layers = jax.device_get(trace(net, params, x, y, sample_weight=sample_weight, key=key))
+            layers = jax.device_get(
+                trace(net, params, *batch[:2], sample_weight=batch.weight, key=key)
+            )
             marks = mark(net, params, np.asarray(batch.x, np.float64), layers, grads)
         if found.on_kink and all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(found.rule)):
             params = jax.tree.map(lambda a: a + 1e-3 * _scale(a) * rng.random(a.shape), params)

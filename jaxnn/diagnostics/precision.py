@@ -6,11 +6,13 @@ from typing import Any
 
 import jax
 
+from jaxnn.runtime.devices import using_float64
+
 
 @contextmanager
 def highest_precision() -> Iterator[None]:
     """Allow float64 and rule out TF32, here and now even if the caller is being traced."""
-    with jax.enable_x64(True), jax.default_matmul_precision("highest"), jax.core.eval_context():
+    with using_float64(), jax.core.eval_context():
         yield
 
 

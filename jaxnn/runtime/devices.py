@@ -143,12 +143,32 @@ def is_on_cpu() -> bool:
     return _default_device().platform == "cpu"
 
 
+@contextmanager
+def using_float64() -> Iterator[None]:
+    """Allow float64, with exact products. A TPU has none, so there the CPU takes NumPy's arrays."""
+    is_tpu = _default_device().platform == "tpu"
+    device = jax.default_device(jax.local_devices(backend="cpu")[0]) if is_tpu else nullcontext()
+    with device, jax.enable_x64(True), jax.default_matmul_precision("highest"):
+        yield
+
+
 def local(array: Any) -> Any:
     """The array in NumPy, whose operations need no compiling, unless it is better left in JAX."""
     if not isinstance(array, jax.Array) or isinstance(array, jax.core.Tracer):
         return array
     is_near = array.size <= _SMALL or is_on_cpu()
     return np.asarray(array) if is_near and not is_typed_key(array) else array
+
+
+def within_reach(array: Any, of: Any = None) -> Any:
+    """The array by way of the host, unless it is on the devices `of` another, or the default one.
+
+    JAX refuses to compute with arrays that were put on different devices.
+    """
+    if not isinstance(array, jax.Array):
+        return array
+    other = of if isinstance(of, jax.Array) else jax.device_put(np.zeros(0))
+    return array if array.devices() == other.devices() else np.asarray(array)
 
 
 def _own_copy(array: Any) -> Any:

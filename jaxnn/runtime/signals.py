@@ -4,8 +4,8 @@ import ctypes
 import os
 import signal
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 import jax
 
@@ -34,6 +34,9 @@ def exiting_on_sigterm(*, saves: bool, waits: bool) -> Iterator[None]:
     def handle(*_: object) -> None:
         global _received
         is_repeat, _received = _received, True  # a second signal must not cut the saving short
+        if hasattr(signal, "SIGCHLD") and callable(signal.getsignal(signal.SIGCHLD)):
+            # A loader's workers are ending too, and PyTorch's handler would raise for each.
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         if not (waits or is_repeat) or os.getpid() != process:  # or we are a loader's worker
             exit_if_terminated()
 
@@ -45,11 +48,41 @@ def exiting_on_sigterm(*, saves: bool, waits: bool) -> Iterator[None]:
         signal.signal(number, handle)
         yield
         exit_if_terminated()
+    except Exception as error:
+        if not _received or isinstance(error, OSError):
+            raise
+        exit = SystemExit(EXIT_STATUS)  # the signal reached a loader's worker first
+        vars(exit).update(vars(error))
+        raise exit from error
     finally:
         if signal.getsignal(number) is handle:
             signal.signal(number, signal.SIG_DFL)
             ctypes.pythonapi.PyOS_setsig(number, ctypes.c_void_p(in_c))
         _received = False
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """While a run is ending with an exception, let no signal's handler raise another.
+
+    The handlers run afterwards instead.
+    """
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    found = {n: signal.getsignal(n) for n in signal.valid_signals() if in_main_thread}
+    handlers: dict[int, Callable[..., object]] = {
+        number: handler for number, handler in found.items() if callable(handler)
+    }
+    pending: list[int] = []
+    try:
+        for number in handlers:
+            signal.signal(number, lambda number, _: pending.append(number))
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for number in pending:
+            with suppress(BaseException):
+                handlers[number](number, None)
 
 
 def exit_if_terminated() -> None:

@@ -1,20 +1,48 @@
 """Work on other threads."""
 
+import importlib
 import os
 import queue
 import threading
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from typing import Any, TypeVar
 
 import jax
+from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
+
+_blas_lock, _blas_limit, _blas_users = threading.Lock(), ExitStack(), 0
 
 
 def core_count() -> int:
     """Of the cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """The limit is the whole process's, so the first thread in sets it and the last lifts it."""
+    global _blas_users
+    with _blas_lock:
+        if not _blas_users:
+            _blas_limit.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
+        _blas_users += 1
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            _blas_users -= 1
+            if not _blas_users:
+                _blas_limit.close()
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    importlib.import_module("scipy.linalg")  # the controller sees only what is loaded
+    return ThreadpoolController()
 
 
 def with_settings(function: Callable[..., Any]) -> Callable[..., Any]:

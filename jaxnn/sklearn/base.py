@@ -263,15 +263,16 @@ class BaseMLP(BaseEstimator, ABC):
         return self
 
     def _inputs(self, X: Any) -> Encoded:
-        check_not_forked()
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
         return self._reader.inputs(self._matrix(X))
 
     def _z(self, inputs: Encoded) -> np.ndarray:
+        check_not_forked()
         return self._ensemble.mean_z(self.net_, inputs)
 
     def _z_and_slopes(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+        check_not_forked()
         inputs = self._inputs(X)
         by_column = slopes.z_slopes(self.net_, self._ensemble, inputs, self._reader.columns)
         return self._z(inputs), by_column

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxnn.network import MLP
 from jaxnn.parameters import Params, draw_params
+from jaxnn.randomness import Seed
 from jaxnn.sklearn.recipe import TableRecipe
 from jaxnn.tables.encoding import Encoder
 
@@ -78,7 +79,7 @@ def table_recipe(
 
 def first_params(net: MLP, key: Any, amplitude: np.ndarray, deviations: np.ndarray) -> Params:
     """Draw weights that suit inputs of unequal sizes, and start the outputs near zero."""
-    layers = list(jax.device_get(draw_params(net, key, "he", np.dtype(np.float32))).layers)
+    layers = list(jax.device_get(draw_params(net, Seed(*key), "he", np.dtype(np.float32))).layers)
     layers[-1] = layers[-1]._replace(w=layers[-1].w * np.float32(0.05**0.5))
     # An input that training never varies, such as a category with no rows, must have no effect.
     is_used = (deviations > 0) | (not deviations.any())  # one row shows no variation at all

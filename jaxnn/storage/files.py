@@ -5,7 +5,6 @@ import glob
 import hashlib
 import os
 import secrets
-import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -26,6 +25,12 @@ def write_atomically(path: PathLike, *parts: Any) -> None:
         os.fsync(file.fileno())  # or a power cut could leave the new name on no data
         file.close()
         os.replace(file.name, target)
+    with suppress(OSError):  # Windows, and some mounts, cannot sync a folder
+        folder = os.open(target.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)  # or a power cut could undo the rename
+        finally:
+            os.close(folder)
 
 
 def check_writable(path: PathLike) -> None:
@@ -48,13 +53,25 @@ def locked(path: PathLike) -> Iterator[None]:
     import filelock  # slow to import, and only checkpoints need it
 
     target = _resolve(path)
-    lock = filelock.FileLock(_beside(target, "lock"), blocking=False)
+    lock: filelock.BaseFileLock = filelock.FileLock(_beside(target, "lock"), blocking=False)
     with _naming(path):
         target.parent.stat()  # filelock would make a missing folder
         try:
-            lock.acquire()
+            try:
+                lock.acquire()
+            except OSError as error:
+                if error.errno not in (errno.ENOLCK, errno.EOPNOTSUPP):
+                    raise
+                # The mount has no locks, so the file's existence must serve as one.
+                Path(lock.lock_file).unlink(missing_ok=True)
+                lock = filelock.SoftFileLock(_beside(target, "soft-lock"), blocking=False)
+                lock.acquire()
         except filelock.Timeout:
-            raise OSError(errno.EBUSY, "another run is using it; give each its own path") from None
+            raise OSError(
+                errno.EBUSY,
+                "another run is using it; give each its own path. If that run has ended, delete "
+                f"{lock.lock_file}",
+            ) from None
     try:
         yield
     finally:
@@ -99,16 +116,25 @@ def _draft(path: PathLike) -> Iterator[tuple[Path, BinaryIO]]:
 
 
 def _copy_access(target: Path, draft: Path) -> None:
-    """Give the draft the target's group, permissions, access list and owner."""
+    """Give the draft the target's group, permissions, access list and owner.
+
+    Mounts such as SMB and FAT refuse any of these. The draft then stays as private as it began.
+    """
     old = target.stat()
     with suppress(OSError):
         os.chown(draft, -1, old.st_gid)
     if draft.stat().st_gid != old.st_gid:  # we are not in its group, and ours must gain nothing
-        draft.chmod(old.st_mode & ~stat.S_IRWXG | (old.st_mode & stat.S_IRWXO) << 3)
+        with suppress(OSError):
+            os.chmod(draft, old.st_mode & ~stat.S_IRWXG | (old.st_mode & stat.S_IRWXO) << 3)
         return
     with suppress(OSError, AttributeError):  # a list inherited from the folder, on Linux
         os.removexattr(draft, "system.posix_acl_access")
-    shutil.copystat(target, draft)
+    with suppress(OSError, AttributeError):
+        for name in os.listxattr(target):
+            with suppress(OSError):
+                os.setxattr(draft, name, os.getxattr(target, name))
+    with suppress(OSError):
+        os.chmod(draft, stat.S_IMODE(old.st_mode))
     with suppress(OSError):  # only root may give a file away
         os.chown(draft, old.st_uid, -1)
 

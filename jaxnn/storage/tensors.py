@@ -11,7 +11,7 @@ import xxhash
 
 from jaxnn.storage.files import PathLike, write_atomically
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _FIRST_WITH_CHECKSUM = 3
 _MAX_HEADER_BYTES = 100_000_000  # safetensors reads no more
 _KINDS = {"f": "F", "i": "I", "u": "U"}  # NumPy's letters, and safetensors'

@@ -125,8 +125,9 @@ def _restore(start: TrainState, counters: dict[str, Any], tensors: dict[str, Any
     arrays = saved(_stacked(state._replace(best_params=state.params)), np.newaxis)
     # The scaling is saved because a loader that augments its rows measures another each time.
     if scaling := state.scaling:
-        inputs = scaling.inputs._replace(limit=tensors.get("scaling.inputs.limit"))
-        scaling = saved({"scaling": scaling._replace(inputs=inputs)}, ...)["scaling"]
+        if "scaling.step_sizes.layers.0.w" not in tensors:  # formats 1 to 3
+            scaling = scaling._replace(step_sizes=None)
+        scaling = saved({"scaling": scaling}, ...)["scaling"]
     names = [name.removeprefix("history.") for name in tensors if name.startswith("history.")]
     history = {name: list(tensors[f"history.{name}"][:, None]) for name in names}
     lowest = counters["lowest_epoch"]

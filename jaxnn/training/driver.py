@@ -15,7 +15,7 @@ from jaxnn.layers import Layer
 from jaxnn.network import MLP
 from jaxnn.parameters import Params, with_layers
 from jaxnn.runtime import members
-from jaxnn.runtime.signals import exiting_on_sigterm
+from jaxnn.runtime.signals import exiting_on_sigterm, uninterrupted
 from jaxnn.training.results import EpochReport, FitResult
 from jaxnn.training.state import TrainState
 from jaxnn.training.stopping import EarlyStopping
@@ -116,14 +116,15 @@ def train(
             checkpoint.save(state)
         return finish(state)
     except BaseException as error:
-        error.result = finish(state)  # type: ignore[attr-defined]
-        error.add_note(
-            f"fit had finished {state.epoch} epochs. Their weights and history are in this "
-            "exception's `result` (at a prompt: sys.last_value.result)."
-        )
-        if checkpoint:
-            with suppress(OSError):  # the first error is the one to report
-                checkpoint.save(state)
+        with uninterrupted():
+            error.result = finish(state)  # type: ignore[attr-defined]
+            error.add_note(
+                f"fit had finished {state.epoch} epochs. Their weights and history are in this "
+                "exception's `result` (at a prompt: sys.last_value.result)."
+            )
+            if checkpoint:
+                with suppress(OSError):  # the first error is the one to report
+                    checkpoint.save(state)
         raise
 
 

@@ -10,6 +10,7 @@ from jax.sharding import Mesh
 from jax.typing import DTypeLike
 
 from jaxnn.checks.arguments import flag, one_or_several
+from jaxnn.data.outliers import warn_of_outlier
 from jaxnn.network import MLP
 from jaxnn.parameters import Params
 from jaxnn.runtime.devices import Devices
@@ -111,6 +112,7 @@ def fit(
         optional = {"validation": validation, "checkpoint": checkpoint}
         check_agreement(devices.processes, net, settings, optional)
         run, state, settings = plan(net, settings, devices, (x, y, sample_weight), validation)
+        warn_of_outlier(run.data, state.scaling)
         with nullcontext() if checkpoint is None else Checkpoint(checkpoint, run, settings) as file:
             return train(
                 run,
@@ -162,4 +164,5 @@ def fit_many(
     common = epochs, batch_size, optimizer, params, frozen, dtype, shuffle, patience
     settings = checked(Settings(keys, rates, decays, *common), net, validation is not None)
     run, state, _ = plan(net, settings, Devices(None), (x, y, sample_weight), validation)
+    warn_of_outlier(run.data, state.scaling)
     return train(run, state, run.results, show=show)

@@ -47,7 +47,7 @@ def _calls(kind: Hashable) -> Iterator[int]:
 def _stand_in(source: Arrays, devices: Devices) -> Dataset:
     """The first rows' statistics, and arrays that cost nothing, since they are never written."""
     first, room = next(source.checked_batches()), capacity(len(source))
-    data = Dataset(source, replace(measure([first], "xy"), rows_by_process=(len(source),)), devices)
+    data = Dataset(source, measure([first], "xy")._replace(rows_by_process=(len(source),)), devices)
     packed = data.pack([first], len(first.x))
     blank = jax.tree.map(lambda array: empty((room, *array.shape[1:]), array.dtype), packed)
     return replace(data, source=replace(source, on_device=jax.device_put(blank)))

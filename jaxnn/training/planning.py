@@ -7,7 +7,6 @@ import numpy as np
 
 from jaxnn.data.batching import Batching
 from jaxnn.data.dataset import Dataset, open_dataset
-from jaxnn.data.outliers import extent
 from jaxnn.data.scaling import Scaling, measure_scaling
 from jaxnn.data.sources import Loader, open_source
 from jaxnn.network import MLP, TrainingMLP
@@ -25,6 +24,7 @@ from jaxnn.training.settings import Settings
 from jaxnn.training.state import TrainState
 from jaxnn.training.stopping import EarlyStopping
 from jaxnn.training.validation import open_validation
+from jaxnn.training.warm_start import step_sizes
 
 
 def plan(
@@ -56,7 +56,7 @@ def _descent(net: MLP, settings: Settings, data: Dataset) -> tuple[Descent, Trai
     settings = with_whole_batches(net, settings, data)
     batching = _batching(settings, data)
     filled = _with_defaults(net, settings, batching)
-    recipe, scaling = _recipe(net, settings, filled, batching)
+    recipe, scaling = _recipe(net, filled, batching)
     is_centred = _rounds(net, data.devices) and (bool(scaling and net.bias) or _is_centred(data))
     # Frozen statistics that were never measured are of no use, so there each batch's own serve.
     fixed = tuple(i for i, layer in settings.frozen_layers.items() if is_measured(layer))
@@ -72,8 +72,8 @@ def _rounds(net: MLP, devices: Devices) -> bool:
 
 
 def _is_centred(data: Dataset) -> bool:
-    found = extent(data.statistics.x, centred=True)
-    return bool((abs(found.centre) <= 4 * found.spread).all())
+    x = data.statistics.x
+    return bool((x.mean**2 <= 16 * x.variance).all())
 
 
 def _batching(settings: Settings, data: Dataset) -> Batching:
@@ -101,22 +101,18 @@ def _with_defaults(net: MLP, settings: Settings, batching: Batching) -> Settings
     )
 
 
-def _recipe(
-    net: MLP, given: Settings, filled: Settings, batching: Batching
-) -> tuple[Recipe, Scaling | None]:
-    if given.optimizer is not None:
-        return GivenOptimizer(given.optimizer), None
-    scaling, is_slice = measure_scaling(
-        net, batching.data, None if 0 in given.frozen else given.params
-    )
-    rates, decays = filled.learning_rates, filled.weight_decays
-    # On a slice, tread lightly: nothing would restore what large steps or decay took from the rest.
-    if is_slice:
-        rates = tuple(a or b / 10 for a, b in zip(given.learning_rates, rates, strict=True))
-        decays = _given_or(given.weight_decays, 0)
+def _recipe(net: MLP, settings: Settings, batching: Batching) -> tuple[Recipe, Scaling | None]:
+    if settings.optimizer is not None:
+        return GivenOptimizer(settings.optimizer), None
     steps = batching.epochs * batching.steps_an_epoch
-    numbers = rates, decays, [steps], [defaults.default_warm_up(batching.epochs, steps)]
-    return DefaultRecipe(*(np.array(each, given.dtype) for each in numbers)), scaling
+    warm_up = defaults.default_warm_up(batching.epochs, steps)
+    numbers = settings.learning_rates, settings.weight_decays, [steps], [warm_up]
+    recipe = DefaultRecipe(*(np.array(each, settings.dtype) for each in numbers))
+    scaling = measure_scaling(net, batching.data)
+    if settings.params is not None:
+        sizes = step_sizes(net, settings.params, scaling, batching.data.statistics.sample)
+        scaling = scaling._replace(step_sizes=sizes)
+    return recipe, scaling
 
 
 def _first_params(net: MLP, settings: Settings, scaling: Scaling | None, solver: Descent) -> Params:

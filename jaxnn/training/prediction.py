@@ -16,7 +16,7 @@ from jaxnn.network import MLP
 from jaxnn.parameters import Params, check_measured, check_network, dtype_of
 from jaxnn.runtime.buffers import capacity, padded
 from jaxnn.runtime.compiling import jit_for_each_network
-from jaxnn.runtime.devices import Devices, is_on_cpu
+from jaxnn.runtime.devices import Devices, is_on_cpu, within_reach
 
 Reader = Callable[[int, int], np.ndarray]  # the rows from a start to a stop
 _POLLS = 500  # some tens of microseconds
@@ -47,7 +47,7 @@ def predict(net: MLP, params: Params, x: Any, *, mesh: Mesh | None = None) -> np
     check_measured(params)
     x = as_rows(net, x, as_data)
     on_host = x.size < LARGE or mesh is not None or is_on_cpu()
-    x = as_numbers("x", x) if on_host else x
+    x = as_numbers("x", x) if on_host else within_reach(x, params.layers[0].w)
     rows = x if x.ndim == 2 else x[None]
 
     def read(start: int, stop: int) -> np.ndarray:
@@ -59,13 +59,13 @@ def predict(net: MLP, params: Params, x: Any, *, mesh: Mesh | None = None) -> np
     elif not on_host:
         outputs = _on_accelerator(net, params, rows, read)
     else:
-        forward, size = partial(_outputs, net, params), inference_rows(net, len(rows))
+        forward, size = partial(outputs_of, net, params), inference_rows(net, len(rows))
         outputs = in_parts(forward, read, len(rows), size, dtype)
     return outputs if x.ndim == 2 else outputs[0]
 
 
 @jit_for_each_network
-def _outputs(net: MLP, params: Params, x: Any) -> Any:
+def outputs_of(net: MLP, params: Params, x: Any) -> Any:
     return run_layers(net, params, x)[-1].a
 
 
@@ -96,7 +96,7 @@ def _on_mesh(net: MLP, params: Params, read: Reader, rows: int, devices: Devices
         params = devices.replicate(params)
 
         def forward(part: np.ndarray) -> Any:
-            return _outputs(net, params, devices.split(part, axis=0))
+            return outputs_of(net, params, devices.split(part, axis=0))
 
         return in_parts(forward, read, rows, size, dtype_of(params))
 

@@ -71,12 +71,15 @@ class DefaultRecipe(NamedTuple):
             spread = slope = jnp.ones_like(scaling.output_shift)
         else:
             slope = _typical_slope(net, spread := jnp.asarray(scaling.output_scale))
+        # A robust spread leaves out the far targets, which the network may yet learn to reach.
+        grows = net.objective.is_robust and scaling.output_scale is not None
         return optax.chain(
             _multiply(hidden=1 / (slope * spread).max(), last=1 / slope),
             optax.scale_by_adam(b1=0.85, b2=0.995),
-            _multiply(hidden=1, last=spread),
+            _multiply(hidden=1, last=spread, grows=grows),
             optax.add_decayed_weights(self.weight_decay, decay_mask),
             optax.scale_by_learning_rate(self._rate),
+            _multiply_each(scaling.step_sizes),
         )
 
     def model(self, params: Params, opt_state: Any) -> Params:
@@ -113,12 +116,23 @@ def _typical_slope(net: MLP, spread: Array) -> Array:
     return jnp.where((slope > 0) & jnp.isfinite(slope), slope, 1)
 
 
-def _multiply(hidden: Any, last: Array) -> optax.GradientTransformation:
-    """Multiply the hidden layers' updates by one number, and the last layer's by one an output."""
+def _multiply(hidden: Any, last: Array, grows: bool = False) -> optax.GradientTransformation:
+    """Multiply the hidden layers' updates by one number, and the last layer's by one an output.
 
-    def multiply(updates: Params, _: Params | None) -> Params:
+    If that number `grows`, it does so in step with the length of the output's weights.
+    """
+
+    def multiply(updates: Params, params: Params) -> Params:
         *earlier, final = updates.layers
-        final = Layer(final.w * last[None], None if final.b is None else final.b * last)
+        w = params.layers[-1].w / last[None]
+        size = last * jnp.maximum(1, jnp.sqrt((w * w).sum(0) / 2)) if grows else last
+        final = Layer(final.w * size[None], None if final.b is None else final.b * size)
         return Params((*jax.tree.map(lambda update: update * hidden, earlier), final))
 
     return optax.stateless(multiply)
+
+
+def _multiply_each(factors: Params | None) -> optax.GradientTransformation:
+    if factors is None:
+        return optax.identity()
+    return optax.stateless(lambda updates, _: jax.tree.map(jnp.multiply, updates, factors))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import numpy as np
 import optax
 
@@ -19,7 +20,7 @@ from jaxnn.parameters import (
     named_leaves,
 )
 from jaxnn.randomness import checked_key, key_numbers
-from jaxnn.runtime.devices import local
+from jaxnn.runtime.devices import local, within_reach
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ def checked(settings: Settings, net: MLP, is_validated: bool) -> Settings:
             )
     if params is not None:
         _check_start(net, params)
+        params = jax.tree.map(within_reach, params)
         params = params if dtype is None else optax.tree.cast(params, float_dtype(dtype))
         dtype = dtype_of(params)
     return Settings(

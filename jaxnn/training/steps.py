@@ -13,6 +13,7 @@ from jaxnn.data.scaling import Scaling
 from jaxnn.descent import descend
 from jaxnn.network import MLP
 from jaxnn.parameters import Params
+from jaxnn.randomness import Seed
 from jaxnn.runtime.devices import Hardware
 from jaxnn.runtime.pacing import MOST_STEPS_A_CALL
 from jaxnn.training.recipe import Recipe
@@ -60,7 +61,7 @@ def train_steps(
         k = jnp.minimum(k, stop - 1)
         batch = read_step(hardware, data, order, member_weight, k, scaling)
         if scaling is not None:
-            batch = scaling.inputs.apply(net, batch)
+            batch = batch._replace(x=scaling.inputs.apply(batch.x))
         return batch._replace(weight=batch.weight / _take(sizes, k))
 
     def gather_and_step(i: Array, carry: tuple[Any, Array]) -> tuple[Any, Array]:
@@ -120,7 +121,7 @@ def read_step(
         weight *= _take(member_weight, rows)
     if own_weight is None:
         return Batch(x, y, weight)
-    # A wild row could overflow, and zero times infinity is NaN.
+    # A row without weight could overflow, and zero times infinity is NaN.
     y = jnp.where(jnp.expand_dims(own_weight > 0, tuple(range(1, y.ndim))), y, y.clip(-1, 1))
     ordinary = 0 if scaling is None else scaling.inputs.shift[None]
     return Batch(jnp.where(own_weight[:, None] > 0, x, ordinary), y, weight * own_weight)
@@ -138,5 +139,5 @@ def _put(array: Array, index: Array, value: Array) -> Array:
     return lax.dynamic_update_index_in_dim(array, value, index, 0, allow_negative_indices=False)
 
 
-def _key(seed: Array | None, step: Array) -> Array | None:
-    return None if seed is None else seed + jnp.asarray(step, seed.dtype)
+def _key(seed: Array | None, step: Array) -> Any:
+    return None if seed is None else Seed(*(seed + jnp.asarray(step, seed.dtype)))

@@ -109,13 +109,13 @@ def _add_up(
 
     def add(k: Array, totals: Array) -> Array:
         batch = read_step(hardware, data, order, member_weight, k, scaling)
-        return totals + _batch_totals(net, params, batch, scaling)
+        return totals + _batch_totals(net, params, batch)
 
     zeros = jnp.zeros(2 + net.sizes[-1], data.x.dtype)
     return hardware.on_every_device(lax.fori_loop(0, steps, add, zeros))
 
 
-def _batch_totals(net: MLP, params: Params, batch: Batch, scaling: Scaling | None) -> Array:
+def _batch_totals(net: MLP, params: Params, batch: Batch) -> Array:
     x, y, weight = batch
     last = run_layers(net, params, x)[-1]
     if net.objective.targets == "classes":
@@ -125,8 +125,5 @@ def _batch_totals(net: MLP, params: Params, batch: Batch, scaling: Scaling | Non
         by_output = (last.a > 0.5) == (y > 0.5)
     else:  # targets of a loss's own shape have no R²
         by_output = (last.a - y) ** 2 if y.shape == last.a.shape else jnp.zeros_like(last.a)
-    # One wild cell must not choose the best epoch.
-    tamed = weight if scaling is None else weight * scaling.ordinariness(x)
-    last.z, last.a = (jnp.where(tamed[:, None] > 0, each, 0.5) for each in (last.z, last.a))
-    loss = total_loss(net, last, y, tamed)
+    loss = total_loss(net, last, y, weight)
     return jnp.hstack([weight.sum(), loss, (weight[:, None] * by_output).sum(0)])

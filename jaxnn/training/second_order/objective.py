@@ -1,16 +1,14 @@
 """Passes over the rows, a block at a time: for the loss, its gradient and its curvature."""
 
-import importlib
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import cache, cached_property
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from threadpoolctl import ThreadpoolController
 
 from jaxnn.checks.batches import Batch
 from jaxnn.curvature import curvature_root, output_terms
@@ -22,6 +20,8 @@ from jaxnn.jacobians import Factors, through_output, weight_factors
 from jaxnn.network import MLP
 from jaxnn.parameters import Params
 from jaxnn.runtime.compiling import bounded_jit
+from jaxnn.runtime.devices import using_float64
+from jaxnn.runtime.threads import one_blas_thread
 from jaxnn.training.second_order.coordinates import Coordinates
 from jaxnn.training.second_order.rows import Rows
 
@@ -153,16 +153,7 @@ def _factors(net: MLP, params: Params, block: Batch, emphasis: Array) -> list[li
 @contextmanager
 def computing(system_size: int) -> Iterator[None]:
     """Compute in float64, whatever JAX's setting outside."""
-    with ExitStack() as stack:
-        stack.enter_context(jax.enable_x64(True))
-        stack.enter_context(np.errstate(all="ignore"))  # a trial step may overflow, and is refused
-        if system_size <= _ONE_THREAD_UP_TO:
-            # NumPy's, SciPy's and XLA's threads would spin waiting for one another's cores.
-            stack.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
+    # On a small system, NumPy's, SciPy's and XLA's threads would spin waiting for cores.
+    threads = one_blas_thread() if system_size <= _ONE_THREAD_UP_TO else nullcontext()
+    with using_float64(), threads, np.errstate(all="ignore"):  # a trial step may overflow
         yield
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    importlib.import_module("scipy.linalg")  # the controller sees only what is loaded
-    return ThreadpoolController()

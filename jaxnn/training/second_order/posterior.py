@@ -58,7 +58,7 @@ class Posterior:
         size, variances = block_rows(net, len(x)), []
         with computing(len(self._inverse.triangle)):
             for start in range(0, len(x), size):
-                part = (x[start : start + size].astype(np.float64) - inputs.shift) * inputs.factor
+                part = inputs.apply(x[start : start + size].astype(np.float64))
                 factors = _output_factors(net, coordinates.like, padded(part, size, np.float64))
                 variances.append(self._inverse.variance(coordinates.jacobian(factors, len(part))))
         variance = self._scale * np.concatenate(variances).reshape(mean.shape) + self._missed
@@ -125,7 +125,7 @@ class _Curvature(NamedTuple):
 
 def _curvature(net: MLP, params: Params, rows: tuple[Any, ...]) -> _Curvature:
     data = open_rows(net, np.dtype(np.float64), rows)
-    scaling, _ = measure_scaling(net, data, None)
+    scaling = measure_scaling(net, data)
     coordinates = Coordinates(scaling.inputs.unfold(in_float64(params)), scaling)
     objective = Objective(net, data, coordinates, "laplace")
     weights = coordinates.weights(coordinates.like)

@@ -79,8 +79,7 @@ class Rows:
     def _blocks(self) -> Iterator[Block]:
         mean_weight = self.data.statistics.total_weight / self.distinct
         for (x, y, weight), rows in _regroup(self._batches(), self.block_size):
-            scaled = (x - self.scaling.shift) * self.scaling.factor
-            yield Batch(scaled, y, weight / mean_weight), rows
+            yield Batch(self.scaling.apply(x), y, weight / mean_weight), rows
 
 
 def _regroup(batches: Iterator[Batch], size: int) -> Iterator[Block]:

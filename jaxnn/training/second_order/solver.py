@@ -80,7 +80,7 @@ class LevenbergMarquardt:
 
     def __init__(self, net: MLP, data: Dataset, settings: Settings) -> None:
         self.net, self.data, self.settings = net, data, settings
-        scaling, _ = measure_scaling(net, data, None)
+        scaling = measure_scaling(net, data)
         if settings.params is None:
             self.first = _first_params(net, settings.keys[0], scaling)
         else:

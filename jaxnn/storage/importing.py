@@ -1,17 +1,21 @@
 """Networks that were trained in PyTorch or scikit-learn."""
 
+import copy
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import jax
 import numpy as np
+from jax.typing import DTypeLike
 
+from jaxnn.forward_pass import forward
 from jaxnn.layers import Layer
 from jaxnn.losses import Loss
 from jaxnn.network import MLP
 from jaxnn.normalisation import EPSILON, Norm, Running
 from jaxnn.parameters import Params, from_weights
+from jaxnn.runtime.devices import using_float64
 
 _LOSS_AFTER = {"softmax": "cross_entropy", "sigmoid": "binary_cross_entropy", "exp": "poisson"}
 _FROM_SKLEARN = {"identity": "linear", "logistic": "sigmoid"}  # the other names are the same
@@ -48,6 +52,7 @@ def from_torch(sequential: Any, *, loss: str | Loss | None = None) -> tuple[MLP,
 
     Each `Linear` may be followed by a `BatchNorm1d` or `LayerNorm`, then an activation that jaxnn
     has built in, then a `Dropout`. After a `Flatten` at the start, give the copy flat rows.
+    The copy is checked against the module on a few rows, and the module is left as it is.
 
     Args:
         sequential: The network. It may hold further `Sequential`s.
@@ -60,7 +65,14 @@ def from_torch(sequential: Any, *, loss: str | Loss | None = None) -> tuple[MLP,
         The network and its parameters. They are float64 only if PyTorch's are and JAX's x64 mode
         is on.
     """
-    *hidden, last = blocks = _blocks(sequential)
+    from torch import nn
+
+    if not isinstance(sequential, nn.Module):
+        raise TypeError(f"from_torch takes a torch.nn.Sequential, not {type(sequential).__name__}.")
+    module = _in_float64(sequential)
+    x = _trial_rows(len(_blocks(module)[0].w))
+    wanted = _run(module, x)  # first, since weight_norm and pruning set the weights in a hook
+    *hidden, last = blocks = _blocks(module)
     if last.norm or last.dropout:
         raise ValueError("The last Linear has a normalisation or dropout, which has no twin here.")
     if len(norms := {block.norm for block in hidden} or {None}) > 1:
@@ -77,9 +89,53 @@ def from_torch(sequential: Any, *, loss: str | Loss | None = None) -> tuple[MLP,
         dropout=_one_if_equal([block.dropout for block in hidden], 0),
         norm=norms.pop(),
     )
-    dtype = jax.dtypes.canonicalize_dtype(last.w.dtype)
     params = Params(tuple(block.as_layer(net.bias) for block in blocks))
-    return net, jax.device_put(jax.tree.map(lambda leaf: np.array(leaf, dtype), params))
+    with using_float64():
+        found = forward(net, _cast(params, np.float64), x, logits=last.activation == "linear")
+    _check_same(np.asarray(found), wanted)
+    is_double = any(tensor.element_size() == 8 for tensor in sequential.parameters())
+    dtype = jax.dtypes.canonicalize_dtype(np.float64 if is_double else np.float32)
+    return net, jax.device_put(_cast(params, dtype))
+
+
+def _cast(params: Params, dtype: DTypeLike) -> Params:
+    return jax.tree.map(lambda leaf: np.array(leaf, dtype), params)
+
+
+def _in_float64(module: Any) -> Any:
+    """A copy in inference mode, since even reading a weight can change a module."""
+    import torch
+
+    # What a hook has computed is tied to its graph, and deepcopy would refuse it.
+    held = (value for part in module.modules() for value in vars(part).values())
+    detached = {id(t): t.detach().clone() for t in held if torch.is_tensor(t) and not t.is_leaf}
+    return copy.deepcopy(module, detached).cpu().double().eval()
+
+
+def _trial_rows(inputs: int) -> np.ndarray:
+    """Of many sizes, so that a hook which clips its inputs shows too."""
+    return np.random.default_rng(0).normal(size=(32, inputs)) * np.logspace(-3, 5, 32)[:, None]
+
+
+def _run(module: Any, x: np.ndarray) -> np.ndarray:
+    import torch
+
+    try:
+        with torch.no_grad():
+            return module(torch.tensor(x)).numpy()
+    except Exception as error:
+        raise ValueError(
+            f"from_torch checks its copy on a few rows, and the module failed on them: {error!r}"
+        ) from error
+
+
+def _check_same(found: np.ndarray, wanted: np.ndarray) -> None:
+    tolerance = 1e-6 * abs(found).max(1, keepdims=True) + 1e-12
+    if found.shape != wanted.shape or not (abs(found - wanted) <= tolerance).all():
+        raise ValueError(
+            "This module computes something other than its layers do, so a copy would be wrong. "
+            "Remove its forward hooks, or look for NaN in its weights."
+        )
 
 
 @dataclass
@@ -108,10 +164,6 @@ class _Block:
 
 
 def _blocks(sequential: Any) -> list[_Block]:
-    from torch import nn
-
-    if not isinstance(sequential, nn.Module):
-        raise TypeError(f"from_torch takes a torch.nn.Sequential, not {type(sequential).__name__}.")
     blocks: list[_Block] = []
     previous = len(_ORDER)  # so that only a Linear can come first
     for module in _modules(sequential):
@@ -202,12 +254,8 @@ def _activation(module: Any) -> str:
 
 
 def _numbers(**tensors: Any) -> dict[str, np.ndarray]:
-    """Those that exist, in NumPy, which has no bfloat16."""
-    return {
-        name: (tensor if tensor.element_size() == 8 else tensor.float()).numpy(force=True)
-        for name, tensor in tensors.items()
-        if tensor is not None
-    }
+    """Those that exist, in NumPy."""
+    return {name: each.numpy(force=True) for name, each in tensors.items() if each is not None}
 
 
 def _one_if_equal(values: list[Any], default: Any) -> Any:
