@@ -55,6 +55,45 @@ def test_the_mazur_step(x64):
     assert printed(sheet, "new") == rounded(MAZUR_AFTER)
 
 
+@pytest.mark.parametrize(
+    ("net", "weights", "x", "y", "zeros"),
+    [
+        (MLP((3, 1, 1)), [[[0.1], [0.2], [-0.3]], [[1]]], [[1, 1, 1]], [1], ["z1[1]", "f′(z1[1])"]),
+        (MLP((2, 1), loss="mae"), [[[0.1], [0.2]]], [[1, 1]], [0.3], ["L", "δ1[1]"]),
+        (MLP((1, 1, 3)), [[[1]], [[0.1, 0.2, -0.3]]], [[1]], [[-0.9, -0.8, -1.3]], ["δ1[1]"]),
+        (MLP((1, 1)), [[[0]]], [[1]] * 3, [0.1, 0.7, -0.8], ["∂L/∂w1[1,1]", "∂L/∂b1[1]"]),
+        (MLP((1, 1), loss="half_sse"), [[[0.3]]], [[1]], [-2.7], ["new w1[1,1]"]),
+        (
+            MLP((1, 3, 1), norm="layer"),
+            [[[0.1, 0.4, 0.7]], [[1], [1], [1]]],
+            [[1]],
+            [0],
+            ["ẑ1[2]", "u1[2]", "f′(u1[2])"],
+        ),
+        (MLP((1, 3, 1), norm="layer"), [[[0.1, 0.2, -0.3]], [[1]] * 3], [[1]], [0], ["μ1[1]"]),
+        (
+            MLP((1, 1, 1, 1), activation="linear", residual=True),
+            [[[0.1 + 0.2]], [[-0.3 / (0.1 + 0.2)]], [[1]]],
+            [[1]],
+            [1],
+            ["a2[1]"],
+        ),
+    ],
+    ids=["relu", "mae", "delta", "gradient", "update", "norm", "mean", "residual"],
+)
+def test_a_sum_that_cancels_is_zero_as_by_hand(net, weights, x, y, zeros, x64):
+    sheet = jaxnn.explain(net, jaxnn.from_weights(net, weights), x, y)
+    assert [printed(sheet, symbol) for symbol in zeros] == [["0"]] * len(zeros)
+
+
+def test_a_small_sum_is_not_taken_for_rounding_error(x64):
+    net = MLP((2, 2, 1))
+    params = jaxnn.from_weights(net, [[[1e-30, 1], [2e-30, -0.999999999]], [[1], [1]]])
+    sheet = jaxnn.explain(net, params, [[1, 1]], [1], digits=4)
+    assert printed(sheet, "z1") == ["3e-30", "1e-09"]
+    assert printed(sheet, "f′(z1") == ["1", "1"]
+
+
 def calculate(numbers):
     def huber(error, delta):
         return error**2 / 2 if abs(error) <= delta else delta * (abs(error) - delta / 2)

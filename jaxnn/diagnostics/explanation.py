@@ -13,12 +13,13 @@ from jax import Array
 from jaxnn.checks.arguments import number, positive_integer
 from jaxnn.checks.batches import Batch, as_batch
 from jaxnn.delta_rule import forward_and_back
+from jaxnn.diagnostics.cancellation import FlushingMLP, flush, flushed_standardised
 from jaxnn.diagnostics.formulas import Writer
 from jaxnn.diagnostics.precision import check_concrete, highest_precision
 from jaxnn.diagnostics.worksheet import Explanation, Quantity, Worksheet
-from jaxnn.forward_pass import loss_arguments, training_key, with_mean_weights
+from jaxnn.forward_pass import loss_arguments, run_layers, training_key, with_mean_weights
 from jaxnn.network import MLP
-from jaxnn.normalisation import EPSILON, standardised
+from jaxnn.normalisation import EPSILON
 from jaxnn.parameters import Params, as_params
 
 MAX_WEIGHTS, MAX_ROWS = 200, 10
@@ -37,8 +38,9 @@ def explain(
 ) -> Explanation:
     """Write out the forward pass, the loss, the deltas, the gradients and a plain descent step.
 
-    It computes in float64 and rounds only to print. It takes up to 200 weights and 10 rows; with
-    several rows, the first index of `x`, `y`, `z`, `a` and `δ` is the row.
+    It computes in float64 and rounds only to print, except that a sum which cancels, such as
+    0.1 + 0.2 − 0.3, is exactly 0. It takes up to 200 weights and 10 rows; with several rows, the
+    first index of `x`, `y`, `z`, `a` and `δ` is the row.
 
     Args:
         net: The network.
@@ -68,7 +70,8 @@ def explain(
             f"{net.weight_count:,} and {len(batch.x):,}. For more, use jaxnn.trace."
         )
     with highest_precision():
-        values = jax.device_get(_compute(net, *jax.tree.map(_as_typed, (params, batch)), key))
+        typed = jax.tree.map(_as_typed, (params, batch))
+        values = jax.device_get(_compute(FlushingMLP(**net.__getstate__()), *typed, key))
     writer = Writer(net, values, sheet, len(batch.x))
     layers = range(1, len(net.sizes))
     for layer in layers:
@@ -93,6 +96,11 @@ def _as_typed(array: Any) -> np.ndarray:
 def _compute(net: MLP, params: Params, batch: Batch, key: Array | None) -> dict[str, Any]:
     """Every array of the step, under its symbol."""
     batch = with_mean_weights(params, batch)
+    outputs = run_layers(net, params, batch.x, key, batch.weight)[-1].a
+    if net.objective.targets == "values" and batch.y.shape == outputs.shape:
+        # A loss may have a kink too, where an output meets its target.
+        is_met = flush(outputs - batch.y, abs(outputs)) == 0
+        batch = batch._replace(y=jnp.where(is_met, outputs, batch.y))
     value, caches, layer_grads = forward_and_back(net, params, batch, key)
     arguments, share = loss_arguments(net, caches[-1], batch.y), batch.weight
     values = {"x": batch.x, "y": arguments[1], "s": share, "L": value}
@@ -108,7 +116,8 @@ def _compute(net: MLP, params: Params, batch: Batch, key: Array | None) -> dict[
         if layer.norm:
             found |= {"γ": layer.norm.gain, "β": layer.norm.shift}
             found |= {"∂L/∂γ": grad.norm.gain, "∂L/∂β": grad.norm.shift}
-            found |= {"μ": cache.moments.mean.ravel(), "ẑ": standardised(cache.z, cache.moments)}
+            found |= {"μ": cache.moments.mean.ravel()}
+            found |= {"ẑ": flushed_standardised(cache.z, cache.moments)}
             found |= {"σ": jnp.sqrt(cache.moments.variance.ravel() + EPSILON)}
             found |= {"∂L/∂ẑ": grad.u * layer.norm.gain[None], "batch": cache.moments.share}
         values |= {f"{name}{n}": array for name, array in found.items() if array is not None}

@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array
 
 from jaxnn import activations, losses
+from jaxnn.diagnostics.cancellation import flush
 from jaxnn.diagnostics.worksheet import Quantity, Worksheet
 from jaxnn.layers import Activate, Dense, Dropout, Normalise, Part, Residual
 from jaxnn.network import MLP
@@ -250,7 +251,8 @@ class Writer:
         for n in range(1, self.last + 1):
             for name, index in self._parameters(n):
                 old, grad = self.entry(name, *index), self.entry(f"∂L/∂{name}", *index)
-                new = Quantity(f"new {old.symbol}", old.value - rate.value * grad.value)
+                value = flush(old.value - rate.value * grad.value, abs(old.value))
+                new = Quantity(f"new {old.symbol}", value)
                 self.sheet.write(new, "{old} − {rate}·{grad}", old=old, rate=rate, grad=grad)
 
     def _parameters(self, n: int) -> list[tuple[str, tuple[int, ...]]]:
