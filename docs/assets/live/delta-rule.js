@@ -2,7 +2,13 @@
 // A network is {layers: [{w, b, activation}], loss}. w[i][j] runs from unit i to unit j, and b may be null.
 
 const { abs, exp, expm1, log, log1p, max, sign, sqrt, tanh } = Math;
-const sum = (values) => values.reduce((total, value) => total + value, 0);
+
+// p + q, with rounding error flushed to zero as in jaxnn.explain. In binary, 0.1 + 0.2 - 0.3 leaves
+// 5.6e-17, which is on the wrong side of a ReLU's kink.
+export const add = (p, q) => (abs(p + q) < 1e-12 * abs(p) ? 0 : p + q);
+const subtract = (p, q) => add(p, -q);
+const sum = (values) => values.reduce(add, 0);
+
 const sigmoid = (z) => 1 / (1 + exp(-z));
 const softplus = (z) => max(z, 0) + log1p(exp(-abs(z)));
 const elu = (z) => (z > 0 ? z : expm1(z));
@@ -41,25 +47,25 @@ function logSoftmax(z) {
 // activation's slope cancelled already, so its slope is by z.
 export const LOSSES = {
   mse: {
-    value: ({ a }, y) => sum(y.map((t, k) => (a[k] - t) ** 2)) / y.length,
-    slope: (a, y, K) => (2 * (a - y)) / K,
+    value: ({ a }, y) => sum(y.map((t, k) => subtract(a[k], t) ** 2)) / y.length,
+    slope: (a, y, K) => (2 * subtract(a, y)) / K,
   },
   half_sse: {
-    value: ({ a }, y) => sum(y.map((t, k) => (a[k] - t) ** 2)) / 2,
-    slope: (a, y) => a - y,
+    value: ({ a }, y) => sum(y.map((t, k) => subtract(a[k], t) ** 2)) / 2,
+    slope: subtract,
   },
   mae: {
-    value: ({ a }, y) => sum(y.map((t, k) => abs(a[k] - t))) / y.length,
-    slope: (a, y, K) => sign(a - y) / K,
+    value: ({ a }, y) => sum(y.map((t, k) => abs(subtract(a[k], t)))) / y.length,
+    slope: (a, y, K) => sign(subtract(a, y)) / K,
   },
   binary_cross_entropy: {
     value: ({ z }, y) => sum(y.map((t, k) => softplus(z[k]) - t * z[k])) / y.length,
-    slope: (a, y, K) => (a - y) / K,
+    slope: (a, y, K) => subtract(a, y) / K,
     output: "sigmoid",
   },
   cross_entropy: {
     value: ({ z }, y) => -sum(logSoftmax(z).map((logA, k) => y[k] * logA)),
-    slope: (a, y) => a - y,
+    slope: subtract,
     output: "softmax",
   },
 };
@@ -70,7 +76,7 @@ export function forward({ layers }, x) {
   return layers.map(({ w, b, activation }) => {
     const z = b ? [...b] : w[0].map(() => 0);
     for (let i = 0; i < input.length; i++) {
-      for (let j = 0; j < z.length; j++) z[j] += input[i] * w[i][j];
+      for (let j = 0; j < z.length; j++) z[j] = add(z[j], input[i] * w[i][j]);
     }
     const a = activation === "softmax" ? logSoftmax(z).map(exp) : z.map(ACTIVATIONS[activation][0]);
     const seen = { input, z, a };
@@ -89,7 +95,7 @@ function backward({ layers, loss }, seen, y, share) {
       here.delta = gradA;
     } else if (activation === "softmax") {
       const mean = dot(gradA, here.a);
-      here.delta = here.a.map((a, j) => a * (gradA[j] - mean));
+      here.delta = here.a.map((a, j) => a * subtract(gradA[j], mean));
     } else {
       here.slope = here.z.map((z, j) => ACTIVATIONS[activation][1](z, here.a[j]));
       here.delta = here.slope.map((slope, j) => gradA[j] * slope);
@@ -100,7 +106,7 @@ function backward({ layers, loss }, seen, y, share) {
 
 function dot(u, v) {
   let total = 0;
-  for (let i = 0; i < u.length; i++) total += u[i] * v[i];
+  for (let i = 0; i < u.length; i++) total = add(total, u[i] * v[i]);
   return total;
 }
 
@@ -114,9 +120,9 @@ export function trace(net, xs, ys) {
     backward(net, seen, ys[r], 1 / xs.length);
     seen.forEach(({ input, delta }, l) => {
       const { w, b } = grads[l];
-      for (let j = 0; j < delta.length; j++) b[j] += delta[j];
+      for (let j = 0; j < delta.length; j++) b[j] = add(b[j], delta[j]);
       for (let i = 0; i < input.length; i++) {
-        for (let j = 0; j < delta.length; j++) w[i][j] += input[i] * delta[j];
+        for (let j = 0; j < delta.length; j++) w[i][j] = add(w[i][j], input[i] * delta[j]);
       }
     });
   });
@@ -125,7 +131,7 @@ export function trace(net, xs, ys) {
 
 // The network after one step of gradient descent.
 export function descend(net, grads, rate) {
-  const move = (values, slopes) => values.map((value, j) => value - rate * slopes[j]);
+  const move = (values, slopes) => values.map((value, j) => subtract(value, rate * slopes[j]));
   const layers = net.layers.map(({ w, b, activation }, l) => ({
     w: w.map((leaving, i) => move(leaving, grads[l].w[i])),
     b: b && move(b, grads[l].b),
