@@ -140,6 +140,14 @@ class Browser:
         self.wait(lambda: self.driver.current_url == here and self.all(".widget button"))
         self.settle()
 
+    def call(self, module, function, calls):
+        """A function of docs/assets/live/ on each list of arguments: its result, or its error."""
+        script = """const [url, name, calls] = arguments;
+        return import(url).then((module) => calls.map((call) => {
+            try { return module[name](...call); } catch (error) { return error.message; }
+        }));"""
+        return self.run(script, f"{self.address}assets/live/{module}.js", function, calls)
+
     def clipped(self):
         return self.run(_CLIPPED)
 

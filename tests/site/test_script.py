@@ -91,7 +91,7 @@ def test_the_script_agrees_with_trace_on_random_networks(cases):
                 assert_allclose(after["b"], before[i].b - 0.3 * layer.grad_b, **close)
 
 
-def test_every_written_sum_is_true(cases):
+def test_every_written_sum_is_true(cases, browser):
     names = {"exp": math.exp, "ln": math.log, "tanh": math.tanh, "sign": np.sign}
     for name in HIDDEN:
         f = getattr(jaxnn.activations, name)
@@ -104,6 +104,8 @@ def test_every_written_sum_is_true(cases):
     for line in lines:
         value = float(eval(line["numbers"].translate(python), names))
         assert value == pytest.approx(line["value"], rel=1e-7, abs=1e-9), line
+    calculated = browser.call("calculator", "calculate", [[line["numbers"]] for line in lines])
+    assert_allclose(calculated, [line["value"] for line in lines], rtol=1e-7, atol=1e-9)
 
 
 def test_the_python_call_writes_out_the_same_numbers(cases, capsys):

@@ -12,10 +12,18 @@ export function quote(text) {
   return `“${text.length > 20 ? `${text.slice(0, 20)}…` : text}”`;
 }
 
+// Whether a comma may be part of a number, as in 0,5 or 1,000.5, instead of parting two.
+const hasDoubtfulComma = (word) =>
+  word.includes(",") &&
+  (NUMBER.test(plainMinus(word).replaceAll(",", ".")) ||
+    /^[-+]?\d{1,3}(,\d{3})+(\.\d*)?$|,0\d/.test(plainMinus(word)));
+
 export function readNumber(text) {
   const [, top, bottom = 1] = NUMBER.exec(plainMinus(text.trim())) ?? [];
   if (Number.isFinite(top / bottom)) return top / bottom;
   if (!text.trim()) throw new BadField("Type a number.");
+  if (hasDoubtfulComma(text.trim()))
+    throw new BadField("Write decimals with a point, and thousands with no comma: 0.5 or 1000.");
   throw new BadField(`${quote(text)} is not a number. Write it like −0.5, 1/3 or 2e-4.`);
 }
 
@@ -38,8 +46,14 @@ export function readChoice(text, choices) {
 
 // Rows end at a new line, a semicolon or a closing bracket, so Python's lists can be pasted in.
 export function readRows(text) {
-  if (/\d,\d+[ \t]+[-−]?\d/.test(text))
-    throw new BadField("Write decimals with a point: 0.5, not 0,5.");
+  const unlisted = text.replace(/[[(]-?\d+,(0|[1-9]\d*)[\])]/g, " "); // [1,2] is plainly a pair
+  const doubtful = unlisted.split(/,?(?:[\s;()[\]]|$)/).find(hasDoubtfulComma);
+  if (doubtful) {
+    throw new BadField(
+      `The comma in ${quote(doubtful)} can be read two ways. ` +
+        "Write decimals with a point, and put a space between numbers.",
+    );
+  }
   const rows = text.split(/[\n;\])]/).map((row) => row.split(/[\s,[(]+/).filter(Boolean));
   return rows.filter((row) => row.length).map((row) => row.map(readNumber));
 }
@@ -65,21 +79,4 @@ export function format(value, digits) {
     "-",
     "−",
   );
-}
-
-// Whether a typed answer is right, and what to say. `digits` is how many the worksheet shows.
-export function mark(text, right, digits) {
-  const typed = readNumber(text);
-  const near = (wanted, share) => Math.abs(typed - wanted) <= share * Math.abs(wanted) + 1e-14;
-  if (near(right, 10 ** (1 - digits))) return [true, "Right."];
-  const given = text.replace(/e.*/i, "").replace(/\D/g, "").replace(/^0+/, "").length;
-  if (given && !text.includes("/") && typed === Number(right.toPrecision(Math.min(given, 17)))) {
-    if (given >= 3) return [true, `Right, to ${given} digits.`];
-    return [false, "That may be it, rounded. Give at least three significant digits."];
-  }
-  if (near(right, 0.01)) return [false, "Close, but not right. Did you round along the way?"];
-  if (near(-right, 0.01)) return [false, "Not right: the size is, but the sign is not."];
-  if (near(2 * right, 0.01)) return [false, "Not right: it is twice the answer."];
-  if (near(right / 2, 0.01)) return [false, "Not right: it is half the answer."];
-  return [false, "Not right. Try again."];
 }

@@ -1,19 +1,21 @@
 // Shows a problem one step at a time: the picture, the buttons and the sums, or a quiz on them.
 
-import { BadField, format, mark } from "./numbers.js";
+import { mark } from "./marking.js";
+import { BadField, format } from "./numbers.js";
 import { button, html, onWidth } from "./page.js";
 import { drawPicture } from "./picture.js";
 import { writeSteps } from "./steps.js";
 import { typeset } from "./typeset.js";
 
 export class Stepper {
-  // `onMove` is called when the reader has changed `step` or `isQuiz`.
+  // `onMove` is called when the reader has changed `state` or `marks`.
   constructor(onMove) {
     this.onMove = onMove;
     this.picture = html("div", { class: "picture" });
     this.hint = html("small", {}, "The picture scrolls sideways.");
     this.title = html("p", { class: "title", "aria-live": "polite" });
     this.sums = html("div", { class: "sums" });
+    this.announcer = html("span", { class: "spoken", role: "status" }); // the focus leaves a mark
     this.slider = html("input", {
       type: "range",
       min: 1,
@@ -24,11 +26,11 @@ export class Stepper {
     });
     this.quiz = html("input", { type: "checkbox", onchange: () => this.move(0) });
     this.slider.autocomplete = this.quiz.autocomplete = "off";
-    const controls = [
-      button("Back", () => this.move(-1)),
-      this.slider,
-      button("Next", () => this.move(1)),
-    ];
+    this.next = button("Next", (event) => {
+      this.move(1);
+      if (!event.detail) this.sums.querySelector("input")?.focus(); // by a key, not by a click
+    });
+    const controls = [button("Back", () => this.move(-1)), this.slider, this.next];
     this.element = html(
       "div",
       { class: "stepper" },
@@ -40,6 +42,7 @@ export class Stepper {
         html("label", { class: "tick" }, this.quiz, " Hide the answers, and mark mine"),
         this.title,
         this.sums,
+        this.announcer,
       ),
     );
     onWidth(this.picture, () => this.steps && this.drawPicture());
@@ -50,14 +53,21 @@ export class Stepper {
     return { step: this.slider.value, ...(this.quiz.checked && { quiz: "1" }) };
   }
 
-  // Returns the steps, so that the caller can see what they hold.
-  show(problem, { step, quiz }, byNode = false) {
-    Object.assign(this, { problem, answered: new Set() }, writeSteps(problem, byNode));
+  // `marks` has what was said of each answered line, by its id. Returns the steps.
+  show(problem, { step, quiz }, marks = {}, byNode = false) {
+    Object.assign(this, { problem, marks }, writeSteps(problem, byNode));
     this.slider.max = this.steps.length;
     this.slider.value = Number.parseInt(step) || 1; // the slider keeps it in range
     this.quiz.checked = Boolean(quiz);
     this.draw();
     return this.steps;
+  }
+
+  // The picture and the step or, if both do not fit, the step's first line and what is above it.
+  async scrollIntoView() {
+    await document.fonts.ready;
+    this.element.scrollIntoView();
+    this.sums.firstChild?.scrollIntoView({ block: "nearest" });
   }
 
   move(by) {
@@ -68,6 +78,8 @@ export class Stepper {
 
   // The arrow keys work whenever the steps are on the screen and no field wants them.
   onKey(event) {
+    // The theme turns the page at these, and a stray answer may hold them.
+    if ([".", ",", "n", "p"].includes(event.key)) event.stopPropagation();
     const by = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
     const isTaken = event.target.closest("textarea, select, input:not([type=checkbox])");
     const { top, bottom, height } = this.element.getBoundingClientRect();
@@ -82,7 +94,7 @@ export class Stepper {
     return this.steps[this.slider.value - 1];
   }
 
-  isHidden = (line) => this.quiz.checked && !this.answered.has(line);
+  isHidden = (line) => this.quiz.checked && !(line.id in this.marks);
 
   draw() {
     const { phase, title, lines } = this.step;
@@ -120,11 +132,13 @@ export class Stepper {
       .filter(Boolean)
       .map(withoutOuterBrackets);
     const sides = middle.filter((side) => side !== result).map((side) => typeset(`= ${side}`));
+    const isMarked = this.quiz.checked && !this.isHidden(line);
     const end = this.isHidden(line) ? this.question(line) : html("b", {}, `= ${result}`);
     return html(
       "div",
-      { class: "sum", "data-symbol": symbol, tabindex: -1 },
+      { class: "sum", "data-symbol": symbol },
       html("div", { class: "formula" }, typeset(symbol), sides, end),
+      isMarked && html("output", { class: "right" }, this.marks[line.id]),
     );
   }
 
@@ -136,17 +150,19 @@ export class Stepper {
     });
     const verdict = html("output", { class: "problem" });
     const reveal = (message) => {
-      this.answered.add(line);
-      const [old, shown] = [form.closest(".sum"), this.drawLine(line)];
-      shown.append(html("output", { class: "right" }, message));
-      old.replaceWith(shown);
-      shown.focus();
+      this.marks[line.id] = message;
+      const boxes = [...this.sums.querySelectorAll("input")];
+      const following = boxes[boxes.indexOf(input) + 1] ?? boxes.find((box) => box !== input);
+      form.closest(".sum").replaceWith(this.drawLine(line));
+      (following ?? this.next).focus();
+      this.announcer.textContent = message;
       this.drawPicture();
+      this.onMove();
     };
     const onsubmit = (event) => {
       event.preventDefault();
       try {
-        const [isRight, message] = mark(input.value, line.value, this.problem.digits);
+        const [isRight, message] = mark(input.value, line, this.problem.digits);
         if (isRight) reveal(message);
         else verdict.textContent = message;
       } catch (error) {

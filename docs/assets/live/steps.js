@@ -1,6 +1,6 @@
 // A problem as a list of steps, each with its sums written out. Every value comes from delta-rule.js.
 //
-// A line is {symbol, value, formula, numbers}. Symbols are written as in jaxnn.explain:
+// A line is {id, symbol, value, formula, numbers}. Symbols are written as in jaxnn.explain:
 // w2[3,1] is entry 3, 1 of layer 2's weights.
 
 import { descend, LOSSES, trace } from "./delta-rule.js";
@@ -241,7 +241,7 @@ export function writeSteps(problem, byNode = false) {
     steps.push({
       phase,
       title: title + where,
-      lines,
+      lines: lines.map((line) => ({ ...line, id: `${steps.length} ${line.symbol}` })),
       layer: l,
       lit,
       side,
