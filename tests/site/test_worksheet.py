@@ -126,7 +126,7 @@ def test_a_hidden_answer_is_marked(browser):
     browser.click(browser.find(".tick input"))
     assert "0.14547" not in browser.text("#sheet")
     line = ".sum[data-symbol='δ1[1]']"
-    for answer, verdict in [
+    for typed, verdict in [
         ("", "Type a number"),
         ("abc", "not a number"),
         ("0.9", "Not right"),
@@ -137,13 +137,91 @@ def test_a_hidden_answer_is_marked(browser):
         ("0.1455", "Right, to 4 digits"),
     ]:
         browser.find(f"{line} input").clear()
-        browser.find(f"{line} input").send_keys(answer, Keys.ENTER)
+        browser.find(f"{line} input").send_keys(typed, Keys.ENTER)
         assert verdict in browser.text(f"{line} output")
         assert browser.clipped() == []
     assert results(browser) == {"δ1[1]": 0.1454785}
     assert "δ 0.1454785" in browser.all(".picture .delta")
     browser.press("Show")
     assert results(browser)["∂L/∂a1[1]"] == 0.7399273
+
+
+def answer(browser, text):
+    """Type into whatever has the focus."""
+    browser.keys(text, Keys.ENTER)
+
+
+def marks(browser):
+    return browser.all(".sum > output")
+
+
+def test_enter_moves_on_and_the_marks_stay(browser):
+    browser.open(SHEET, quiz=1)
+    browser.press("Mazur’s 2-2-2")
+    browser.click(browser.find(".sum input"))
+    answer(browser, "0.3775")
+    answer(browser, "0.593")
+    browser.keys("0.5", ",", "n")  # on Next, where the theme's shortcuts would turn the page
+    assert marks(browser) == ["Right.", "Right, to 3 digits."]
+    browser.keys(Keys.ENTER)
+    answer(browser, "0.393")  # for 0.3925
+    assert marks(browser) == ["Right, to 3 digits."]
+    browser.driver.refresh()
+    browser.press("Back")
+    assert marks(browser) == ["Right.", "Right, to 3 digits."]
+    browser.fill(x="0.05 0.2")
+    assert marks(browser) == []
+
+
+def test_a_sum_that_cancels_is_zero_at_a_kink(browser):
+    fields = {"sizes": "3 1 1", "x": "1 1 1", "w1": "0.1 0.2 -0.3", "w2": "1", "rate": "0.1"}
+    browser.open(SHEET, loss="mse", y="1", f1="relu", f2="linear", **fields)
+    seen, _ = walk(browser, lambda: browser.press("Next"))
+    assert (seen["z1[1]"], seen["f′(z1[1])"], seen["δ1[1]"]) == (0, 0, 0)
+    browser.fill(loss="mae", y="0.3", w1="0.1 0.2 0")  # the loss's own kink
+    browser.press("Back")
+    assert results(browser)["∂L/∂w1[1,1]"] == 0
+
+
+def test_an_example_loses_nothing_that_was_typed(browser):
+    browser.open(SHEET)
+    browser.fill(x="3 4")
+    typed = browser.fields()
+    browser.press("Mazur’s 2-2-2")
+    browser.driver.back()
+    browser.wait(lambda: browser.fields() == typed, seconds=5)
+    browser.press("Mazur’s 2-2-2")
+    browser.press("Softmax, two rows")
+    browser.press("Your own")
+    assert browser.fields() == typed
+
+
+@pytest.mark.parametrize("page", [SHEET, "learn/delta-rule/"], ids=["worksheet", "step-through"])
+def test_back_from_a_heading_shows_what_the_address_says(page, browser):
+    browser.open(page)
+    browser.press("Next")
+    before, address = state(browser), browser.driver.current_url
+    browser.run("document.querySelector('h2 .headerlink').click()")
+    browser.press("Next")
+    assert "#" not in browser.driver.current_url  # a copied link would open at that heading
+    browser.driver.back()
+    browser.wait(lambda: (state(browser), browser.driver.current_url) == (before, address), 5)
+
+
+@pytest.mark.parametrize(
+    ("page", "query"),
+    [
+        (SHEET, EXAMPLES["Mazur’s 2-2-2"][0]),
+        (SHEET, problem("1 9 1", "mse", 1, 1, "relu", [[1] * 9] * 2, [[], []], 1, 1)),
+        ("learn/delta-rule/", {}),
+    ],
+    ids=["small", "tall", "step-through"],
+)
+def test_a_shared_problem_opens_at_its_question(page, query, browser):
+    browser.open(page, step=2, quiz=1, **query)
+    for part in (".stepper .title", ".sum input"):
+        box = browser.all(part, "e.getBoundingClientRect().toJSON()")[0]
+        assert 48 < box["top"] < box["bottom"] <= 740  # below the header
 
 
 def state(browser):
@@ -178,7 +256,7 @@ def test_the_address_holds_the_problem_and_back_restores_it(browser):
         ({"sizes": "2 x 1"}, "sizes", "whole numbers"),
         ({"sizes": "2 1000000 1"}, "sizes", "from 1 to 10 units"),
         ({"w1": "1 2\n3 4\n5 6"}, "w1", "the other way round"),
-        ({"w1": "0,8 0,4 0,3"}, "w1", "with a point"),
+        ({"x": "0,05; 0,10"}, "x", "“0,05” can be read two ways"),
         ({"b1": "1 2 3"}, "b2", "in every layer, or in none"),
         ({"x": "1 1e999"}, "x", "not a number"),
         ({"y": "0\n1"}, "y", "1 line, as for the inputs"),

@@ -1,4 +1,4 @@
-// What the widgets share: making elements, and keeping their state in the address.
+// What the widgets share: making elements, and fitting them to the page.
 
 const SPACES = { svg: "http://www.w3.org/2000/svg", math: "http://www.w3.org/1998/Math/MathML" };
 
@@ -48,17 +48,6 @@ export function showProblems(form, problems) {
     control.setAttribute("aria-invalid", Boolean(message));
     if (place.textContent !== message) place.textContent = message;
   }
-}
-
-export const readAddress = () => Object.fromEntries(new URLSearchParams(location.search));
-
-export function writeAddress(state) {
-  const query = new URLSearchParams(state).toString();
-  history.replaceState(
-    history.state,
-    "",
-    `${location.pathname}${query && "?"}${query}${location.hash}`,
-  );
 }
 
 // Call `draw` with the element's width, now and whenever that changes.

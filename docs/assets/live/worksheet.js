@@ -1,8 +1,9 @@
 // The worksheet: a form for a problem, its steps, and the address that holds both.
 
+import { followAddress, isSharedLink, writeAddress } from "./address.js";
 import { LOSSES } from "./delta-rule.js";
 import { reader } from "./numbers.js";
-import { button, field, html, menu, readAddress, showProblems, writeAddress } from "./page.js";
+import { button, field, html, menu, showProblems } from "./page.js";
 import { count, HIDDEN, OUTPUT, PRESETS, readProblem, readSizes, toPython } from "./problem.js";
 import { Stepper } from "./stepper.js";
 
@@ -35,7 +36,8 @@ const form = html(
   ),
 );
 const presets = Object.entries(PRESETS).map(([name, fields]) => button(name, () => open(fields)));
-const stepper = new Stepper(save);
+const ownButton = button("Your own", () => open(own));
+const stepper = new Stepper(() => save());
 const notice = html("p", { class: "problem", role: "status" });
 const copied = html("output", { class: "right" });
 const python = html("pre", { hidden: "" });
@@ -55,6 +57,7 @@ const tools = html(
 const controls = () => [...form.querySelectorAll("[name]")];
 const typed = () => Object.fromEntries(controls().map(({ name, value }) => [name, value]));
 const putAside = {}; // what was typed in layers that are gone, in case they come back
+let own = null; // the latest problem that was not one of the examples
 
 // One group of fields a layer. While the sizes cannot be read, the groups stay as they are.
 function layOut(fields) {
@@ -79,45 +82,45 @@ function layOut(fields) {
     control.value = putAside[control.name] ?? control.value;
 }
 
-function update(place) {
+function update(place, marks) {
   layOut(typed());
   const fields = typed();
   const { problem, problems } = readProblem(fields);
   showProblems(form, problems);
   for (const area of form.querySelectorAll("textarea"))
     area.rows = Math.min(10, Math.max(2, area.value.split("\n").length));
-  presets.forEach((preset) => {
-    const isOpen = Object.entries(PRESETS[preset.textContent]).every(
-      ([name, text]) => fields[name] === text,
-    );
-    preset.setAttribute("aria-pressed", isOpen);
-  });
+  const example = Object.keys(PRESETS).find((title) =>
+    Object.entries(PRESETS[title]).every(([name, text]) => fields[name] === text),
+  );
+  for (const preset of presets) preset.setAttribute("aria-pressed", preset.textContent === example);
+  if (!example) own = fields;
+  ownButton.hidden = !example || !own;
   stepper.element.hidden = tools.hidden = !problem;
   notice.textContent = problem
     ? ""
     : "Mend the marked fields above, and the steps will appear here.";
   copied.textContent = "";
   if (!problem) return;
-  const steps = stepper.show(problem, place);
+  const steps = stepper.show(problem, place, marks);
   python.textContent = toPython(problem);
   if (steps.some((step) => step.lines.some(({ value }) => !Number.isFinite(value)))) {
     notice.textContent = "Some numbers grow too large to hold. Lower the rate, or the weights.";
   }
 }
 
-function fill(fields, place) {
+function fill(fields, place, marks) {
   Object.keys(putAside).forEach((name) => delete putAside[name]);
   layOut(
     fields.sizes && reader(fields).take("sizes", readSizes) ? fields : Object.values(PRESETS)[0],
   );
   for (const control of controls())
     control.value = fields[control.name] ?? control.options?.[0].value ?? "";
-  update(place);
+  update(place, marks);
 }
 
 function open(fields) {
   fill(fields, { ...stepper.state, step: 1 });
-  save();
+  save({ isNewEntry: true });
 }
 
 function edit() {
@@ -125,8 +128,8 @@ function edit() {
   save();
 }
 
-function save() {
-  writeAddress({ ...typed(), ...stepper.state });
+function save(options) {
+  writeAddress({ ...typed(), ...stepper.state }, { unshared: stepper.marks, ...options });
   return location.href;
 }
 
@@ -143,14 +146,14 @@ async function copy(text, isPython = false) {
 document
   .getElementById("sheet")
   .replaceChildren(
-    html("div", { class: "controls", role: "group", "aria-label": "Examples" }, presets),
+    html("div", { class: "controls", role: "group", "aria-label": "Examples" }, presets, ownButton),
     form,
     notice,
     stepper.element,
     tools,
   );
-const address = readAddress();
-fill(
-  "sizes" in address ? { updates: "1", digits: "7", ...address } : Object.values(PRESETS)[0],
-  address,
-);
+followAddress((address, marks) => {
+  const given = { updates: "1", digits: "7", ...address };
+  fill("sizes" in address ? given : Object.values(PRESETS)[0], address, marks);
+});
+if (isSharedLink("sizes") && !stepper.element.hidden) stepper.scrollIntoView();
