@@ -1,18 +1,11 @@
 // The explorer: its fields, and one run of training at a time.
 
+import { followAddress, writeAddress } from "./address.js";
+import { advise } from "./advice.js";
 import { deltaChart, drawBoundary, lossChart } from "./charts.js";
 import { FIELDS, readSettings } from "./experiment.js";
 import { format } from "./numbers.js";
-import {
-  button,
-  field,
-  html,
-  menu,
-  onWidth,
-  readAddress,
-  showProblems,
-  writeAddress,
-} from "./page.js";
+import { button, field, html, menu, onWidth, showProblems } from "./page.js";
 
 const EPOCHS = 200; // then it pauses
 
@@ -21,14 +14,14 @@ const fields = Object.entries(FIELDS).map(([name, [label, , choices]]) =>
 );
 const form = html(
   "form",
-  { class: "fields", onchange: change, onsubmit: (event) => event.preventDefault() },
+  { class: "fields", onchange: () => change(), onsubmit: (event) => event.preventDefault() },
   fields,
 );
 const typed = () => Object.fromEntries([...form.elements].map(({ name, value }) => [name, value]));
 
-const play = button("Pause", () =>
-  isPlaying() ? runTo(run.asked) : runTo(run.asked < run.end ? run.end : run.end + EPOCHS),
-);
+// Two buttons, not a toggle: a click first leaves the field, which may itself start a run.
+const train = button("Train", () => runTo(run.asked < run.end ? run.end : run.end + EPOCHS));
+const pause = button("Pause", () => runTo(run.asked));
 const [status, advice] = [
   html("span", { class: "status" }),
   html("p", { class: "advice", role: "status" }),
@@ -53,7 +46,8 @@ const results = html(
   html(
     "div",
     { class: "controls" },
-    play,
+    train,
+    pause,
     button("One epoch", () => runTo(run.asked + 1)),
     button("Start again", () => start(0)),
     status,
@@ -108,14 +102,13 @@ function start(target) {
   };
   worker.onmessage = ({ data: frame }) => {
     if (run.worker !== worker) return;
-    Object.assign(run, { frame, isWaiting: false });
+    Object.assign(run, { frame, first: run.first ?? frame, isWaiting: false });
     run.losses.push(frame.loss);
     run.overshoots.push(frame.overshoot);
     requestAnimationFrame(() => runTo(run.target));
   };
   worker.postMessage(settings);
-  status.textContent = "Starting…";
-  advice.textContent = "";
+  draw();
 }
 
 function runTo(target) {
@@ -126,36 +119,28 @@ function runTo(target) {
     Object.assign(run, { asked: run.asked + 1, isWaiting: true });
     run.worker.postMessage(null);
   }
-  play.textContent = isPlaying() ? "Pause" : "Train";
   draw();
 }
 
 function draw() {
-  if (!run.frame) return;
-  const { loss, right } = run.frame;
-  const shown = Number.isFinite(loss) ? format(loss, 3) : "too large to hold";
-  status.textContent = `Epoch ${run.losses.length - 1}: loss ${shown}, ${Math.round(100 * right)}% right`;
-  const message = diagnose(run);
+  train.setAttribute("aria-pressed", isPlaying());
+  pause.setAttribute("aria-pressed", !isPlaying());
+  status.textContent = run.frame ? describe(run.frame) : "Starting…";
+  // Advice waits for the run to rest. From one epoch to the next it would come and go.
+  const message = isPlaying() || run.isWaiting ? "" : advise(run);
   if (advice.textContent !== message) advice.textContent = message;
-  drawBoundary(canvas, run.frame);
+  drawBoundary(canvas, run.frame ?? { outputs: [], points: [] });
   losses.replaceChildren(lossChart(losses.clientWidth, run));
-  deltas.replaceChildren(deltaChart(deltas.clientWidth, run.frame.deltas));
+  deltas.replaceChildren(deltaChart(deltas.clientWidth, run.frame?.deltas ?? []));
 }
 
-// What a run that is not learning looks like, in words.
-function diagnose({ losses: curve, overshoots, frame: { loss, right, deltas: sizes } }) {
-  if (!Number.isFinite(loss)) return "The loss blew up: the rate is far too high.";
-  if (curve.length < 30 || right > 0.9) return "";
-  if (Math.min(...curve.slice(0, -20)) - Math.min(...curve) > 0.01) return "";
-  if (Math.max(...overshoots) > curve[0])
-    return "Steps overshoot, and raise the loss: the rate is too high.";
-  if (sizes[0] <= sizes.at(-1) / 1000)
-    return "The loss hardly moves: almost nothing reaches the first layer’s deltas.";
-  return "The loss hardly moves: the rate is too low, or the network too simple.";
+function describe({ loss, right }) {
+  const shown = Number.isFinite(loss) ? format(loss, 3) : "too large to hold";
+  return `Epoch ${run.losses.length - 1}: loss ${shown}, ${Math.round(100 * right)}% right`;
 }
 
-function change() {
-  writeAddress(typed());
+function change(options) {
+  writeAddress(typed(), options);
   start(EPOCHS);
 }
 
@@ -169,12 +154,14 @@ for (const link of document.querySelectorAll('article a[href^="?"]')) {
   link.addEventListener("click", (event) => {
     event.preventDefault();
     fill(Object.fromEntries(new URLSearchParams(link.search)));
-    change();
+    change({ isNewEntry: true });
     form.scrollIntoView();
   });
 }
 
 document.getElementById("explorer").replaceChildren(form, results);
-fill(readAddress());
 onWidth(losses, draw);
-start(matchMedia("(prefers-reduced-motion: reduce)").matches ? 0 : EPOCHS);
+followAddress((address) => {
+  fill(address);
+  start(matchMedia("(prefers-reduced-motion: reduce)").matches ? 0 : EPOCHS);
+});
