@@ -36,7 +36,7 @@ plugins:
             show_source: false
             heading_level: 3
             docstring_section_style: list
-            docstring_options: {returns_multiple_items: false, returns_named_value: false}
+            docstring_options: {returns_multiple_items: false}
             separate_signature: true
             merge_init_into_class: true
             line_length: 80

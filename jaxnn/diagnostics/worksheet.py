@@ -35,7 +35,7 @@ class Section(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Explanation:
-    """What `explain` returns. Print it, or leave it as the last line of a notebook's cell.
+    """A step written out by `explain`. Print it, or leave it as a notebook cell's last line.
 
     Attributes:
         sections: Each has a `title` and `lines`. Each line has a `symbol`, a `formula`, the

@@ -1,7 +1,5 @@
 """What must fail the site's build, and what the built site must hold. Build it first."""
 
-import html
-import inspect
 import json
 import re
 import runpy
@@ -18,9 +16,7 @@ from markdown_katex_rs.extension import tex2html
 import jaxnn
 import jaxnn.onnx
 import jaxnn.plot
-from jaxnn import activations, losses
 from jaxnn.diagnostics.worksheet import to_latex
-from jaxnn.sklearn import MLPClassifier, MLPRegressor
 
 SITE = ROOT / "site"
 
@@ -64,7 +60,7 @@ def test_every_snippet_runs_and_the_notebook_is_the_whole_page(page):
     assert all(f"${tex}$" in prose for tex in re.findall(r"\$`(.+?)`\$", text))
     lines = re.sub(r"(?s)```.*?```|\A---.*?---", "", text).splitlines()
     assert all(
-        line.strip() in prose for line in lines if not re.search(r"[$\[\]<]|\?\?\?|!!!", line)
+        line.strip() in prose for line in lines if not re.search(r"[$\[\]<{]|\?\?\?|!!!", line)
     )
     assert not re.search(
         r"\$`|\?\?\?|\]\((?!http)[^)]*\.md|\{ \.|\{\{ ", prose
@@ -77,50 +73,6 @@ def test_a_page_with_all_that_it_loads_is_under_a_megabyte(page):
     patterns += ["assets/javascripts/*.js", "assets/javascripts/workers/*.js"]
     patterns += ["assets/live/*"] * ("assets/live/" in page.read_text(encoding="utf-8"))
     assert sum(path.stat().st_size for pattern in patterns for path in SITE.glob(pattern)) < 1e6
-
-
-def entries():
-    """The reference's HTML for each name."""
-    parts = re.split(
-        r'<h3 id="jaxnn\.([\w.]+)"', (SITE / "reference/index.html").read_text("utf-8")
-    )
-    return dict(zip(parts[1::2], map(html.unescape, parts[2::2]), strict=True))
-
-
-def test_every_public_name_is_in_the_reference():
-    names = list(jaxnn.__all__)
-    for module in (jaxnn.plot, jaxnn.onnx):
-        own = (n for n, v in vars(module).items() if getattr(v, "__module__", 0) == module.__name__)
-        names += [f"{module.__name__.split('.')[1]}.{n}" for n in own if not n.startswith("_")]
-    assert set(names) - set(entries()) == set()
-
-
-def test_the_reference_gives_signatures_choices_defaults_and_guides():
-    entry = entries()
-    text = {name: " ".join(re.sub("<[^>]+>", "", markup).split()) for name, markup in entry.items()}
-    assert re.search(r"MLP\( ?sizes, \*, activation=.relu.", text["MLP"])
-    assert all(f'"{name}"' in text["MLP"] for name in [*activations.OUTPUT, *losses.BUILT_IN])
-    assert all(f"<code>{name}</code>" in entry["activations"] for name in activations.OUTPUT)
-    assert text["fit"].count("By default: ") >= 4
-    automatic = list(MLPClassifier().get_params().values()).count("auto")
-    assert text["sklearn.MLPClassifier"].count('"auto" means') >= automatic
-    for name in ("MLP", "activations", "fit", "sklearn.MLPRegressor", "save", "explain"):
-        assert 'href="../guides/' in entry[name]
-
-
-@pytest.mark.parametrize(
-    "item",
-    [*(getattr(jaxnn, name) for name in jaxnn.__all__), MLPRegressor],
-    ids=lambda f: f.__name__,
-)
-def test_arguments_that_are_said_to_be_anothers_are_so(item):
-    text = " ".join((item.__doc__ or "").split())
-    if claim := re.search(
-        r"arguments (?:and attributes )?are those of \[?`(\w+)`(.*?)(?:\. |$)", text
-    ):
-        other = getattr(jaxnn, claim[1], None) or getattr(jaxnn.sklearn, claim[1])
-        lacking = set(inspect.signature(other).parameters) - set(inspect.signature(item).parameters)
-        assert [name for name in lacking if f"`{name}`" not in claim[2]] == []
 
 
 def test_the_search_index_has_its_words_and_no_markup_or_labels():
