@@ -59,7 +59,7 @@ def on_page_markdown(markdown: str, page: Page, config: MkDocsConfig, files: Fil
     target.parent.mkdir(parents=True, exist_ok=True)
     nbformat.write(notebook(markdown, path, site), target)
     link = target.name if page.is_index else f"../{target.name}"
-    if "pip install " + site not in markdown:
+    if not page.is_homepage:  # which has its own install line
         title, _, rest = markdown.partition("\n")
         box = _HOW_TO_RUN.format(notebook=link, install=install_line("\n".join(code), site))
         markdown = f"{title}\n{box}{rest}"
