@@ -6,6 +6,7 @@ breaks a line inside <math>, so each is cut into pieces, in boxes that say where
 
 import importlib.metadata
 import re
+import unicodedata
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,7 @@ _SCRIPTS = ("msub", "msup", "msubsup")
 _CHARACTERS = (
     "20-17f,2c6-2dc,391-3f5,2010-2063,2100-214f,"  # letters, accents and punctuation
     "2190-2195,21d2,2200-22ff,239b-23ad,27e8-27e9,"  # arrows, operators and brackets
-    "1d434-1d467,1d6e2-1d71b"  # italics
+    "1d400-1d467,1d6e2-1d71b"  # bold and italic letters
 )
 
 
@@ -37,8 +38,11 @@ def write_font(path: Path) -> None:
     cutter = subset.Subsetter(options)
     cutter.populate(unicodes=subset.parse_unicodes(_CHARACTERS))
     cutter.subset(font)
+    constants = font["MATH"].table.MathConstants
     # Or Chromium would set the index of a y lower than that of an a.
-    font["MATH"].table.MathConstants.SubscriptBaselineDropMin.Value = 0
+    constants.SubscriptBaselineDropMin.Value = 0
+    # In thousandths of an em. With less, a root's bar fuses with the letter beneath it.
+    constants.RadicalVerticalGap.Value = constants.RadicalDisplayStyleVerticalGap.Value = 220
     font.flavor = "woff"
     font.save(path)
 
@@ -85,6 +89,11 @@ def _mend(parent: Element) -> None:
         text = item.text or ""
         if text.startswith("\\") and item.tag == "mo":  # \cos and its like arrive as typed
             item.text, item.attrib = text[1:], {"lspace": "0.1em", "rspace": "0.17em"}
+        elif item.get("mathvariant", "normal") != "normal":  # Chromium knows no other value
+            item.text = "".join(_styled(letter, item.get("mathvariant")) for letter in text)
+            del item.attrib["mathvariant"]
+        elif item.tag == "msqrt":  # a strut, to keep the sign off short letters
+            item.insert(0, Element("mspace", {"width": "0.1em", "height": "0.65em"}))
         elif text in ("∣", "∥"):  # these are relations, with a relation's spaces
             item.tag, item.text, item.attrib = "mtext", {"∣": "|", "∥": "‖"}[text], {}
         elif item.tag == "msup" and set("".join(item[1].itertext())) == {"′"}:  # raised already
@@ -102,6 +111,12 @@ def _mend(parent: Element) -> None:
             item[1].tag, item[1].text, item[1].attrib = "mtext", _ACCENTS[item[1].text], {}
         elif text in _SIGNS and place and _is_before_an_operand(parent[place - 1]):
             item.set("form", "prefix")
+
+
+def _styled(letter: str, variant: str) -> str:
+    """Unicode's own character for a letter in a style such as bold."""
+    name = unicodedata.name(letter).removeprefix("LATIN ").replace("LETTER ", "")
+    return unicodedata.lookup(f"MATHEMATICAL {variant.upper()} {name}")
 
 
 def _is_before_an_operand(item: Element) -> bool:

@@ -1,13 +1,16 @@
 """Every page on a phone and on a desktop; search; and what readers copy."""
 
+import importlib.metadata
 import io
 import json
 import re
+import unicodedata
 from itertools import groupby
 
 import numpy as np
 import pytest
-from driving import PAGES, url_of
+from driving import PAGES, ROOT, url_of
+from fontTools import ttLib
 from matplotlib.image import imread
 
 _SMALLEST_LABEL = """const labels = [...document.querySelectorAll(".figure :is(text, tspan)")];
@@ -28,6 +31,7 @@ def test_all_of_a_page_can_be_read_at_any_width(page, browser):
     formulas = browser.all("article .formula:not(.widget *, .column *)")
     assert len(formulas) == text.count("$`") + text.count("```math")
     assert "\\" not in "".join(formulas)  # a command shown as text
+    assert browser.all("[mathvariant]:not([mathvariant=normal])") == []  # Chromium ignores it
     assert len(browser.all(".figure")) >= text.count("from pages import figure")
     for width in (360, 390, 1280):
         browser.resize(width)
@@ -44,16 +48,53 @@ def test_a_formula_that_cannot_wrap_is_noticed(browser):
     assert browser.clipped()
 
 
+def ink(browser, element):
+    """Which of the element's pixels are dark."""
+    browser.run("arguments[0].scrollIntoView({block: 'center'})", element)
+    return imread(io.BytesIO(element.screenshot_as_png))[..., 0] < 0.5
+
+
 @pytest.mark.parametrize("page", ["autodiff", "layers"])
 def test_an_accent_stands_clear_above_its_letter(page, browser):
     browser.open(f"learn/{page}/", 1280)
     accent = browser.find("math .accent")
     browser.run("arguments[0].closest('math').style.fontSize = '60px'", accent)
-    browser.run("arguments[0].scrollIntoView({block: 'center'})", accent)
-    is_inked = imread(io.BytesIO(accent.screenshot_as_png))[..., 0].min(1) < 0.5
+    is_inked = ink(browser, accent).any(1)
     bands = [len(list(rows)) for _, rows in groupby(np.trim_zeros(is_inked))]
     assert len(bands) == 3  # the accent, a gap, the letter
     assert bands[1] >= 4
+
+
+def test_bold_letters_are_upright_and_in_the_sites_font(browser):
+    browser.open("learn/gauss-newton/", 1280)
+    bold = [unicodedata.lookup(f"MATHEMATICAL BOLD {n}") for n in ("CAPITAL J", "SMALL G")]
+    assert set(bold) < set(browser.all("mi"))
+    glyphs = ttLib.TTFont(ROOT / "site" / "assets" / "math.woff").getBestCmap()
+    assert {ord(letter) for letter in "".join(browser.all("mi"))} <= set(glyphs)
+
+
+def test_a_root_sign_stands_clear_of_its_letter(browser):
+    browser.open("learn/error-bars/", 1280)
+    browser.run("document.querySelectorAll('details').forEach((box) => box.open = true)")
+    root = browser.find("msqrt")
+    assert root.get_attribute("textContent") == "n"
+    browser.run("arguments[0].style.padding = '4px'", root)
+    rows = ink(browser, root).sum(1)
+    bar = rows.argmax()
+    assert max(rows[bar + 1 : bar + 4]) <= 2  # only the sign's own stroke is just beneath it
+
+
+@pytest.mark.parametrize(
+    ("page", "labels"),
+    [
+        ("matrices", ["row", "unit of layer 2", "entry"]),
+        ("layers", ["batch normalisation", "delta"]),
+        ("error-bars", ["error bars", "fits", "rows"]),
+    ],
+)
+def test_a_figures_colours_are_labelled(page, labels, browser):
+    browser.open(f"learn/{page}/")
+    assert [label for label in labels if label not in browser.text(".figure .narrow text")] == []
 
 
 @pytest.mark.parametrize("width", [360, 1280])
@@ -101,6 +142,15 @@ def test_examples_copy_without_their_prompts(browser):
     names = {}
     exec(copied, names)
     assert names["net"].sizes == (784, 256, 128, 10)
+
+
+def test_the_gpu_install_line_needs_no_checkout(browser):
+    browser.open("guides/devices/")
+    line = browser.all("#one-gpu-or-tpu ~ .install code")[0].strip()
+    pattern = rf'pip install {browser.address}(\S+) "jax\[(\w+)\]"'
+    wheel, extra = re.fullmatch(pattern, line).groups()
+    assert (ROOT / "site" / wheel).is_file()
+    assert extra in importlib.metadata.metadata("jax").get_all("Provides-Extra")
 
 
 def test_install_lines_and_notebooks_name_the_address_that_served_them(browser):
