@@ -1,5 +1,6 @@
 """What MkDocs calls during a build. It adds all that is not kept in the repository."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -64,6 +65,11 @@ def on_page_markdown(markdown: str, page: Page, config: MkDocsConfig, files: Fil
         box = _HOW_TO_RUN.format(notebook=link, install=install_line("\n".join(code), site))
         markdown = f"{title}\n{box}{rest}"
     return markdown + _BUTTON.format(link)
+
+
+def on_page_content(html: str, page: Page, config: MkDocsConfig, files: Files) -> str:
+    """Drop the indentation outside listings. The reference's templates leave a great deal."""
+    return re.sub(r"(?s)(<pre.*?</pre>)|\n\s+", lambda m: m[1] or "\n", html)
 
 
 @event_priority(-100)  # after the search index is written
