@@ -17,12 +17,12 @@ from jaxnn.layers import Layer
 from jaxnn.losses import Loss
 from jaxnn.network import MLP
 from jaxnn.parameters import Params, decay_mask, from_weights, init
+from jaxnn.runtime.prediction import predict
+from jaxnn.second_order.laplace import Posterior, laplace
 from jaxnn.storage import load, save
 from jaxnn.storage.importing import from_sklearn, from_torch
+from jaxnn.training.driver import DivergenceError, EpochReport, FitResult
 from jaxnn.training.fitting import fit, fit_many
-from jaxnn.training.prediction import predict
-from jaxnn.training.results import DivergenceError, EpochReport, FitResult
-from jaxnn.training.second_order.posterior import Posterior, laplace
 
 __all__ = [
     "MLP",

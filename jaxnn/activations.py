@@ -7,7 +7,6 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -186,7 +185,7 @@ HIDDEN = {
 OUTPUT = HIDDEN | {"softmax": softmax, "exp": exp}
 
 
-def from_function(function: Any, *, output: bool = False) -> Activation:
+def from_function(function: Callable[..., Array], *, output: bool = False) -> Activation:
     """The function's built-in twin, or else the function with a derivative from autodiff."""
     twins = [(f.function, f) for f in (OUTPUT if output else HIDDEN).values()]
     twins += [(jax.nn.identity, linear), (jax.nn.softmax, softmax)]
@@ -196,7 +195,7 @@ def from_function(function: Any, *, output: bool = False) -> Activation:
     return twin or Activation(name_of(function), function)
 
 
-def get(activation: Any, *, output: bool = False) -> Activation:
+def get(activation: object, *, output: bool = False) -> Activation:
     """Return the activation of that name or function, or a user's own as it is."""
     if isinstance(activation, Activation):
         return activation

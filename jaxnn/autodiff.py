@@ -15,7 +15,7 @@ class Autodiff:
 
     function: Callable[..., Array]
 
-    def __call__(self, z: Array, *rest: Any, upstream: Array | None = None) -> Array:
+    def __call__(self, z: Array, *rest: Array | float, upstream: Array | None = None) -> Array:
         values, pull = jax.vjp(lambda z: self.function(z, *rest), z)
         return pull(jnp.ones_like(values) if upstream is None else upstream)[0]
 
@@ -30,6 +30,6 @@ def complete(pair: Any) -> None:
         )
 
 
-def name_of(function: Any) -> str:
+def name_of(function: object) -> str:
     function = getattr(function, "func", function)  # of a functools.partial
     return getattr(function, "__name__", type(function).__name__)

@@ -11,10 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
-from jaxtyping import Float
+from jaxtyping import Float, PyTree
 
-from jaxnn.checks.batches import Batch, as_batch, as_inputs, is_readable
-from jaxnn.checks.values import check_finite
+from jaxnn.checks.batches import Batch, as_batch, as_inputs, check_finite, is_readable
 from jaxnn.delta_rule import forward_and_back
 from jaxnn.forward_pass import as_matrix, run_layers, training_key, weighted_loss, with_mean_weights
 from jaxnn.network import MLP
@@ -74,13 +73,23 @@ def update(
 
 @partial(jax.jit, static_argnames="optimizer")
 def _update(
-    net: MLP, optimizer: Any, params: Params, opt_state: Any, batch: Batch, key: Array | None
+    net: MLP,
+    optimizer: optax.GradientTransformation,
+    params: Params,
+    opt_state: optax.OptState,
+    batch: Batch,
+    key: Array | None,
 ) -> tuple[Params, optax.OptState, Array]:
     return descend(net, optimizer, params, opt_state, with_mean_weights(params, batch), key)
 
 
 def descend(
-    net: MLP, optimizer: Any, params: Params, opt_state: Any, batch: Batch, key: Array | None
+    net: MLP,
+    optimizer: optax.GradientTransformation,
+    params: Params,
+    opt_state: optax.OptState,
+    batch: Batch,
+    key: Array | None,
 ) -> tuple[Params, optax.OptState, Array]:
     """The step that `update` and `fit` share. It uses the batch's weights as they are."""
     outcome = forward_and_back(net, params, batch, key)
@@ -109,7 +118,7 @@ def descend(
 
 
 def _restart_unlearnt(
-    net: MLP, optimizer: Any, opt_state: optax.OptState, params: Params
+    net: MLP, optimizer: optax.GradientTransformation, opt_state: optax.OptState, params: Params
 ) -> optax.OptState:
     """Make the state for running statistics and frozen layers what `init(params)` would.
 
@@ -120,7 +129,7 @@ def _restart_unlearnt(
     if not (frozen or any(running_of(params))):
         return opt_state
 
-    def restart(kept: Any, fresh: Any) -> Any:
+    def restart(kept: PyTree, fresh: PyTree) -> PyTree:
         if not isinstance(kept, Params):
             return kept
         return with_layers(
@@ -174,20 +183,22 @@ def loss_by_delta_rule(net: MLP, batch: Batch, key: Array | None) -> Callable[[P
         return weighted_loss(net, params, batch, key)
 
     @value.defjvp
-    def along(point: tuple[Any, ...], direction: tuple[Any, ...]) -> tuple[Array, Array]:
+    def along(
+        point: tuple[Params, Batch, Array], direction: tuple[Params, ...]
+    ) -> tuple[Array, Array]:
         outcome = forward_and_back(net, *point)
         return outcome.value, optax.tree.vdot(outcome.grads, direction[0])
 
     return lambda params: value(params, batch, key)
 
 
-def with_keywords(optimizer: Any) -> Any:
+def with_keywords(optimizer: optax.GradientTransformation) -> optax.GradientTransformationExtraArgs:
     """optax goes by an optimiser's class, and so would keep the loss from `MultiSteps`."""
     takes_them = inspect.getfullargspec(optimizer.update).varkw
     return optimizer if takes_them else optax.with_extra_args_support(optimizer)
 
 
-def check_optimizer(optimizer: Any) -> None:
+def check_optimizer(optimizer: optax.GradientTransformation) -> None:
     if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
         raise TypeError(
             f"optimizer must be an optax optimiser, such as optax.adam(1e-3), not {optimizer!r}."

@@ -12,6 +12,7 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from jaxnn.checks.arguments import flag
+from jaxnn.checks.arrays import NumArray
 from jaxnn.checks.batches import as_inputs
 from jaxnn.delta_rule import backward
 from jaxnn.forward_pass import as_matrix, run_layers, with_axes_of
@@ -26,8 +27,8 @@ _NUMBERS_A_BLOCK = 2**20  # in a layer's deltas: enough to share among cores, fe
 class Factors(NamedTuple):
     """The derivatives by one matrix of parameters: by entry (i, j), `a[r, i] * delta[r, k, j]`."""
 
-    a: Float[Any, "rows inputs"]
-    delta: Float[Any, "rows outputs units"]
+    a: Float[NumArray, "rows inputs"]
+    delta: Float[NumArray, "rows outputs units"]
 
 
 def output_seeds(net: MLP, last: LayerCache, logits: bool) -> Float[Array, "rows outputs outputs"]:

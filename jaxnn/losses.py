@@ -6,7 +6,6 @@ derivative returns one value for each output of each row.
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -215,7 +214,7 @@ BUILT_IN = {
 }  # fmt: skip
 
 
-def get(loss: str | Loss | Callable[..., Any], output: object = None) -> Loss:
+def get(loss: str | Loss | Callable[..., Array], output: object = None) -> Loss:
     """Return the loss in the form that follows the activation `output`, if it has one."""
     if loss is huber or loss is quantile:
         raise TypeError(f"Call it to make the loss: jaxnn.losses.{name_of(loss)}(0.5).")

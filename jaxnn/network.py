@@ -16,7 +16,7 @@ from jaxnn.losses import Loss
 MAX_WEIGHTS = 2**32  # 17 GB in float32, and several times that to train
 MAX_LAYERS = 1000  # each layer is compiled on its own
 
-ActivationLike = str | Activation | Callable[..., Any]
+ActivationLike = str | Activation | Callable[..., jax.Array]
 
 
 @jax.tree_util.register_static
@@ -58,7 +58,7 @@ class MLP:
     _: KW_ONLY
     activation: ActivationLike | Sequence[ActivationLike] = "relu"
     output: ActivationLike | None = None
-    loss: str | Loss | Callable[..., Any] = "mse"
+    loss: str | Loss | Callable[..., jax.Array] = "mse"
     bias: bool = True
     dropout: float | Sequence[float] = 0.0
     norm: str | None = None
@@ -192,7 +192,7 @@ class TrainingMLP(MLP):
         )
 
 
-def _each(value: Any, convert: Any) -> Any:
+def _each(value: Any, convert: Callable[..., object]) -> Any:
     return tuple(map(convert, value)) if is_several(value) else convert(value)
 
 

@@ -1,24 +1,33 @@
 """A network's arrays, and the ways to make them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.nn.initializers import Initializer
 from jax.typing import DTypeLike
+from jaxtyping import PyTree
 
-from jaxnn import initializers
-from jaxnn.checks.arguments import float_dtype
-from jaxnn.checks.arrays import as_array
+from jaxnn.checks.arguments import by_name, float_dtype
+from jaxnn.checks.arrays import NumArray, as_array
 from jaxnn.checks.forks import check_not_forked
 from jaxnn.layers import Layer
 from jaxnn.network import MLP
 from jaxnn.normalisation import Running
-from jaxnn.randomness import checked_key
+from jaxnn.randomness import Seed, checked_key, random_bits, typed_key
 
 MANY_WEIGHTS = 2**19  # from here on, the host takes milliseconds for each pass over them
+# Each initialiser is uniform around zero. They differ in their variance.
+VARIANCES: dict[str, Callable[[int, int], float]] = {
+    "glorot": lambda inputs, outputs: 2 / (inputs + outputs),
+    "he": lambda inputs, outputs: 2 / inputs,
+    "lecun": lambda inputs, outputs: 1 / inputs,
+    "uniform": lambda inputs, outputs: 1 / (3 * inputs),  # between ±1 / sqrt(inputs)
+}
 
 
 class Params(NamedTuple):
@@ -58,19 +67,23 @@ def init(
     return jax.device_put(draw_params(net, checked_key(key), initializer, float_dtype(dtype)))
 
 
-def draw_params(net: MLP, key: Any, initializer: Any, dtype: np.dtype) -> Params:
+def draw_params(
+    net: MLP, key: NumArray | Seed, initializer: str | Initializer | None, dtype: np.dtype
+) -> Params:
     """`init` without its checks. Few weights are drawn in NumPy, which has nothing to compile."""
     draw = _draw_on_device if net.weight_count >= MANY_WEIGHTS else _draw
     return draw(net, key, initializer, dtype)
 
 
-def _draw(net: MLP, key: Any, initializer: Any, dtype: np.dtype) -> Params:
+def _draw(
+    net: MLP, key: NumArray | Seed, initializer: str | Initializer | None, dtype: np.dtype
+) -> Params:
     # Residual layers add up. Starting each one small keeps the sum the same size at any depth.
     residual_scale = 1 / max(1, sum(plan.residual for plan in net.plan))
     layers = []
     for plan in net.plan:
         way = plan.activation.initializer if initializer is None else initializer
-        w = initializers.draw(way, key, plan.number, (plan.inputs, plan.outputs), dtype)
+        w = _draw_weights(way, key, plan.number, (plan.inputs, plan.outputs), dtype)
         layer = plan.blank(dtype, net.bias)._replace(w=w)
         if plan.residual and layer.norm is None:
             layer = layer._replace(w=w * residual_scale)
@@ -150,6 +163,10 @@ def with_layers(params: Params, layers: Mapping[int, Layer]) -> Params:
     return Params(tuple(layers.get(i, layer) for i, layer in enumerate(params.layers)))
 
 
+def with_first_weights(params: Params, w: PyTree) -> Params:
+    return with_layers(params, {0: params.layers[0]._replace(w=w)})
+
+
 def running_of(params: Params) -> list[Running | None]:
     """Batch normalisation's running statistics, for each layer."""
     return [layer.norm and layer.norm.running for layer in params.layers]
@@ -165,7 +182,7 @@ def with_running(params: Params, running: Sequence[Running | None]) -> Params:
     )
 
 
-def named_leaves(tree: Any) -> dict[str, Any]:
+def named_leaves(tree: PyTree) -> dict[str, PyTree]:
     """Each array of a pytree under its path, such as `layers.0.w`."""
     leaves = jax.tree.leaves_with_path(tree)
     return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
@@ -225,3 +242,26 @@ def check_measured(params: Params, layers: Sequence[int] = ()) -> None:
                 "so the outputs would be wrong. Only fit and update keep them. Measure them on "
                 "the training rows: params = jaxnn.measure_batch_norm(net, params, x)."
             )
+
+
+def _draw_weights(
+    initializer: str | Initializer,
+    key: NumArray | Seed,
+    layer: int,
+    shape: tuple[int, int],
+    dtype: np.dtype,
+) -> Any:
+    """Draw a layer's weights, in the way of that name or with a function `(key, shape, dtype)`."""
+    if callable(initializer):
+        return _call_initializer(initializer, key, layer, shape, dtype)
+    limit = np.sqrt(3 * by_name("initializer", initializer, VARIANCES)(*shape))
+    is_traced = isinstance(jax.tree.leaves(key)[0], jax.core.Tracer)
+    bits = random_bits(key, layer, shape, jnp.arange if is_traced else np.arange)
+    return bits.view(np.int32).astype(dtype) * dtype.type(limit / 2**31)
+
+
+@partial(jax.jit, static_argnames=("function", "shape", "dtype"))
+def _call_initializer(
+    function: Initializer, key: Array, layer: int, shape: tuple[int, ...], dtype: np.dtype
+) -> Array:
+    return function(jax.random.fold_in(typed_key(key), layer), shape, dtype)

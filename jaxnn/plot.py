@@ -9,13 +9,12 @@ import numpy as np
 from jaxnn import activations
 from jaxnn.activations import Activation
 from jaxnn.checks.arrays import column_names
-from jaxnn.checks.batches import as_inputs
-from jaxnn.checks.values import as_host_batch, check_values
+from jaxnn.checks.batches import as_host_batch, as_inputs, check_values
 from jaxnn.diagnostics.tracing import trace
 from jaxnn.network import MLP
 from jaxnn.parameters import Params, check_params
-from jaxnn.training.prediction import predict
-from jaxnn.training.results import FitResult
+from jaxnn.runtime.prediction import predict
+from jaxnn.training.driver import FitResult
 
 try:
     import matplotlib.pyplot as plt
@@ -216,7 +215,7 @@ def _axes(ax: Axes | None) -> Axes:
     return plt.subplots(layout="constrained")[1] if ax is None else ax
 
 
-def _background() -> Any:
+def _background() -> str:
     return plt.rcParams["axes.facecolor"]
 
 

@@ -5,6 +5,7 @@ dropout mask. This hash needs only operators that NumPy has too, so outside `jax
 compiled, and the numbers are the same either way.
 """
 
+from collections.abc import Callable
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxnn.checks.arguments import is_old_style_key
-from jaxnn.checks.arrays import AnyArray
+from jaxnn.checks.arrays import NumArray
 
 
 def checked_key(key: Any) -> Any:
@@ -33,7 +34,7 @@ def checked_key(key: Any) -> Any:
     raise ValueError(f"key must be one jax.random.key(seed) or a 64-bit integer, not {key!r}.")
 
 
-def key_numbers(key: Any) -> Any:
+def key_numbers(key: NumArray) -> NumArray:
     """The 32-bit numbers in a checked key: in NumPy, unless they are traced."""
     numbers = jax.random.key_data(key) if is_typed_key(key) else key
     return numbers if isinstance(numbers, jax.core.Tracer) else np.asarray(numbers)
@@ -49,11 +50,13 @@ def typed_key(key: Any) -> jax.Array:
 class Seed(NamedTuple):
     """A key of two numbers that are random already, as a `SeedSequence` gives them."""
 
-    first: AnyArray
-    second: AnyArray
+    first: NumArray
+    second: NumArray
 
 
-def random_bits(key: Any, layer: int, shape: tuple[int, ...], arange: Any = jnp.arange) -> Any:
+def random_bits(
+    key: Any, layer: int, shape: tuple[int, ...], arange: Callable[..., NumArray] = jnp.arange
+) -> NumArray:
     """A matrix of uint32. A row's numbers do not depend on how many rows there are."""
     if not isinstance(key, Seed):
         # The first number is added to the row's, so nearby ones would only shift the rows.
@@ -66,12 +69,12 @@ def random_bits(key: Any, layer: int, shape: tuple[int, ...], arange: Any = jnp.
     return _scramble(rows[:, None] + columns[None] * np.uint32(0x9E3779B9))  # 2^32 / golden ratio
 
 
-def _scramble(bits: Any) -> Any:
+def _scramble(bits: NumArray) -> NumArray:
     """Chris Wellons's hash "lowbias32" (public domain)."""
     bits = (bits ^ (bits >> 16)) * np.uint32(0x7FEB352D)
     bits = (bits ^ (bits >> 15)) * np.uint32(0x846CA68B)
     return bits ^ (bits >> 16)
 
 
-def is_typed_key(key: Any) -> bool:
+def is_typed_key(key: NumArray) -> bool:
     return jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key)

@@ -1,15 +1,30 @@
 import os
+from pathlib import Path
 from types import SimpleNamespace
 
 import jax
 import numpy as np
 import pytest
+import threadpoolctl
 from hypothesis import HealthCheck, settings
 
 from jaxnn.data import batching, sources
 from jaxnn.runtime import devices, members
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the workers share one GPU
+# The tests compile thousands of small programs, and these flags more than halve the time for that.
+# XLA aborts on a flag that it does not know, so each is listed with a release that lacks it or is
+# untried. Set XLA_FLAGS="" to compile as users do.
+_FLAGS = {
+    "--xla_cpu_use_fusion_emitters=false": (0, 11),
+    "--xla_cpu_parallel_codegen_split_count=1": (0, 13),
+    "--xla_backend_optimization_level=0": (0, 13),
+}
+os.environ.setdefault("XLA_FLAGS", " ".join(f for f in _FLAGS if jax.__version_info__ < _FLAGS[f]))
+# For the tests that run themselves in a child process.
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    [str(Path(__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])]
+)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_default_matmul_precision", "highest")  # a GPU would use TF32
 
@@ -87,6 +102,12 @@ def loop_calls(monkeypatch):
     calls, for_each = Calls(), members.for_each
     monkeypatch.setattr(members, "for_each", watched)
     return calls
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _one_blas_thread():
+    with threadpoolctl.threadpool_limits(1, "blas"):  # the workers have taken the other cores
+        yield
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -13,11 +13,11 @@ from support import PAIRS, error, networks, random_data, random_params
 import jaxnn
 from jaxnn import MLP
 from jaxnn.checks.targets import encode_targets
-from jaxnn.curvature import curvature_root, output_terms
 from jaxnn.forward_pass import loss_arguments, run_layers
-from jaxnn.gauss_newton import RowSystem, WeightSystem, dense
 from jaxnn.jacobians import Factors, output_seeds, through_output, weight_factors
 from jaxnn.parameters import named_leaves
+from jaxnn.second_order.gauss_newton import RowSystem, WeightSystem, dense
+from jaxnn.second_order.objective import curvature_root, output_terms
 
 
 def by_weights(jacobian):
@@ -120,7 +120,7 @@ def test_both_systems_give_the_inverse(rows, outputs, seed):
     for system in WeightSystem(blocks, len(diagonal)), RowSystem(blocks):
         inverse = system.inverse(diagonal)
         assert error(inverse.times(vector), expected @ vector) < 1e-8
-        assert error(np.bincount(units, inverse.determined()), determined) < 1e-8
+        assert error(np.bincount(units, inverse.effective()), determined) < 1e-8
         assert (
             error(inverse.variance(other), np.diag(dense(other) @ expected @ dense(other).T)) < 1e-8
         )

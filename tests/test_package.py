@@ -28,16 +28,15 @@ print(sorted({"sklearn", "onnx", "pandas", "scipy.linalg", "torch"} & set(sys.mo
 def level(module):
     """A module's row in the table of docs/contributing.md, counting from the bottom."""
     part = module.partition(".")[2].partition(".")[0]
-    rows = [{"checks"}, set(), {"runtime", "storage"}, {"data"}, {"training"}]
-    rows += [{"diagnostics", "tables"}, {"sklearn", "plot", "onnx", "__main__", "__init__"}]
+    rows = [{"checks"}, set(), {"runtime"}, {"storage"}, {"data"}, {"second_order"}, {"training"}]
+    rows += [{"diagnostics", "tabular"}, {"sklearn", "plot", "onnx", "__main__", "__init__"}]
     return next((i for i, row in enumerate(rows) if part in row), 1)
 
 
 def test_imports_point_one_way():
     root, imports = Path(__file__).parents[1], {}
     for path in root.glob("jaxnn/**/*.py"):
-        source = re.sub(r"if TYPE_CHECKING:\n.*", "", path.read_text(encoding="utf-8"))
-        nodes = ast.walk(ast.parse(source))
+        nodes = ast.walk(ast.parse(path.read_text(encoding="utf-8")))
         imports[".".join(path.relative_to(root).with_suffix("").parts)] = {
             name
             for node in nodes

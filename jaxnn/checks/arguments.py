@@ -8,18 +8,19 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from jax.typing import DTypeLike
 
 T = TypeVar("T")
 
 
-def by_name(kind: str, name: Any, choices: Mapping[str, T]) -> T:
+def by_name(kind: str, name: object, choices: Mapping[str, T]) -> T:
     """Look `name` up, or list the valid names."""
     if isinstance(name, str) and name in choices:
         return choices[name]
     raise ValueError(f"Unknown {kind} {name!r}. Choose one of: {', '.join(choices)}.")
 
 
-def positive_integer(name: str, value: Any) -> int:
+def positive_integer(name: str, value: object) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
         raise ValueError(f"{name} must be a positive integer, not {value!r}.")
     return int(value)
@@ -37,13 +38,13 @@ def number(name: str, value: Any, *, zero: bool = False, below: float = math.inf
     raise ValueError(f"{name} must be a number, {lower} and {upper}, not {value!r}.")
 
 
-def flag(name: str, value: Any) -> bool:
+def flag(name: str, value: object) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise ValueError(f"{name} must be True or False, not {value!r}.")
     return bool(value)
 
 
-def is_several(value: Any) -> bool:
+def is_several(value: object) -> bool:
     is_scalar = isinstance(value, str) or getattr(value, "ndim", None) == 0
     return isinstance(value, Iterable) and not is_scalar
 
@@ -71,7 +72,7 @@ def is_old_style_key(key: Any) -> bool:
     return getattr(key, "shape", None) in ((2,), (length,)) and key.dtype == np.uint32
 
 
-def float_dtype(dtype: Any) -> np.dtype:
+def float_dtype(dtype: DTypeLike) -> np.dtype:
     """Return the dtype to compute in. JAX would quietly turn float64 into float32; we refuse."""
     dtype = np.dtype(dtype)
     if dtype not in (np.float32, np.float64):
@@ -82,3 +83,8 @@ def float_dtype(dtype: Any) -> np.dtype:
             'jax.config.update("jax_enable_x64", True) first, or use float32.'
         )
     return dtype
+
+
+def check_concrete(name: str, arguments: object) -> None:
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(arguments)):
+        raise TypeError(f"{name} reports on actual numbers. Call it outside jax.jit and vmap.")

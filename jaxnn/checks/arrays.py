@@ -1,14 +1,17 @@
 """Turn data as people have it into arrays of numbers, or say what is in the way."""
 
+from collections.abc import Hashable, Sequence
 from decimal import Decimal
 from numbers import Real
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import narwhals.stable.v2 as nw
 import numpy as np
 
-AnyArray = np.ndarray | jax.Array
+NumArray = np.ndarray | jax.Array  # on the host or on a device
+Names = Sequence[Hashable] | None  # of a frame's columns
 
 _NUMERIC = "biuf"  # NumPy's kinds: boolean, integer, unsigned, float
 
@@ -34,9 +37,8 @@ def as_numbers(name: str, data: Any) -> np.ndarray:
         raise ValueError(f"{name} is a sparse matrix. Make it dense with {name}.toarray().")
     if isinstance(data, np.ma.MaskedArray):
         data = np.where(np.ma.getmaskarray(data), np.nan, as_numbers(name, data.data))
-    _refuse_polars_times(name, data)
-    if _is_mixed_numeric_frame(data):  # NumPy would box each cell as a Python object
-        data = data.to_numpy(np.float64, na_value=np.nan)
+    if not _is_plain_pandas(data) and (frame := as_frame(data)) is not None:
+        data = _frame_as_numbers(name, frame, data)
     try:
         array = np.asarray(data)
     except ValueError as error:
@@ -51,21 +53,30 @@ def as_numbers(name: str, data: Any) -> np.ndarray:
     return _from_objects(name, np.asarray(data, dtype=object), column_names(data))
 
 
-def column_names(data: Any) -> list[Any] | None:
-    """A data frame's column names, for messages."""
-    if hasattr(type(data), "column_names"):  # Arrow's `columns` are the arrays
-        return list(data.column_names)
-    return list(data.columns) if hasattr(data, "columns") else None
+def as_frame(data: Any) -> nw.DataFrame | None:
+    """A pandas, polars or Arrow table behind narwhals' one interface. `None` for anything else."""
+    if isinstance(data, NumArray | list) or not nw.dependencies.is_into_dataframe(data):
+        return None
+    try:
+        return nw.from_native(data, eager_only=True)
+    except nw.exceptions.DuplicateError:  # pandas allows a name twice
+        return nw.from_native(data.set_axis(range(data.shape[1]), axis=1), eager_only=True)
 
 
-def in_order(name: str, data: Any, wanted: list[Any] | None) -> Any:
+def column_names(data: Any) -> Names:
+    if nw.dependencies.is_pandas_like_dataframe(data):
+        return list(data.columns)
+    return None if (frame := as_frame(data)) is None else frame.columns
+
+
+def in_order(name: str, data: Any, wanted: Names) -> Any:
     """A frame's columns in the order of an earlier frame's. Unrelated names go by position."""
     names = column_names(data)
     if names is None or wanted is None or names == wanted:
         return data
     if set(wanted) <= set(names) and len(set(names)) == len(names):
-        return data.select(wanted) if hasattr(type(data), "select") else data[wanted]
-    if moved := [n for j, n in enumerate(names) if n in wanted and wanted[j : j + 1] != [n]]:
+        return nw.from_native(data)[:, [names.index(each) for each in wanted]].to_native()
+    if moved := [n for j, n in enumerate(names) if n in wanted and n not in wanted[j : j + 1]]:
         raise ValueError(
             f"{name} has the column {moved[0]!r} in another place than before, and not all the "
             f"columns can be matched by name. Give it these: {wanted}."
@@ -73,7 +84,7 @@ def in_order(name: str, data: Any, wanted: list[Any] | None) -> Any:
     return data
 
 
-def place(index: Any, columns: list[Any] | None = None, first_row: int = 0) -> str:
+def place(index: Sequence[int], columns: Names = None, first_row: int = 0) -> str:
     """Say where an index points: "row 3, column 1 ('age')"."""
     if len(index) not in (1, 2):
         return f"position {tuple(map(int, index))}"
@@ -81,29 +92,33 @@ def place(index: Any, columns: list[Any] | None = None, first_row: int = 0) -> s
     return row if len(index) == 1 else f"{row}, {column_label(index[1], columns)}"
 
 
-def column_label(column: int, columns: list[Any] | None) -> str:
+def column_label(column: int, columns: Names) -> str:
     return f"column {column}" + (f" ({columns[column]!r})" if columns else "")
 
 
-def _refuse_polars_times(name: str, data: Any) -> None:
-    """Beside numbers, polars would hand them over as ticks, whose unit differs between frames."""
-    for j, series in enumerate(data.get_columns() if hasattr(type(data), "get_columns") else ()):
-        if series.dtype.is_temporal():
+def _is_plain_pandas(data: Any) -> bool:
+    """Whether NumPy reads it as it is, which for one row is several times as quick as narwhals."""
+    return nw.dependencies.is_pandas_dataframe(data) and all(
+        isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in data.dtypes.values
+    )
+
+
+def _frame_as_numbers(name: str, frame: nw.DataFrame, data: Any) -> Any:
+    dtypes = frame.schema.dtypes()
+    for j, dtype in enumerate(dtypes):
+        # Unlike pandas, polars would hand NumPy ticks, whose unit differs between frames.
+        if dtype.is_temporal() and not frame.implementation.is_pandas_like():
             raise ValueError(
-                f"In {name}, {column_label(j, data.columns)} has the dtype {series.dtype}. "
+                f"In {name}, {column_label(j, column_names(data))} has the dtype {dtype}. "
                 "Convert it to numbers, or use the estimators, which read dates."
             )
+    if not all(dtype.is_numeric() or dtype.is_boolean() for dtype in dtypes):
+        return data  # to be read cell by cell
+    is_uniform = len(set(dtypes)) == 1 and dtypes[0].is_float()
+    return (frame if is_uniform else frame.select(nw.all().cast(nw.Float64))).to_numpy()
 
 
-def _is_mixed_numeric_frame(data: Any) -> bool:
-    if not (hasattr(data, "iloc") and data.ndim == 2):
-        return False
-    dtypes = set(data.dtypes)
-    plain = len(dtypes) == 1 and isinstance(data.dtypes.iloc[0], np.dtype)
-    return not plain and all(dtype.kind in _NUMERIC for dtype in dtypes)
-
-
-def _from_objects(name: str, cells: np.ndarray, columns: list[Any] | None) -> np.ndarray:
+def _from_objects(name: str, cells: np.ndarray, columns: Names) -> np.ndarray:
     if cells.ndim == 0:
         raise ValueError(f"{name} must be an array of numbers, not {type(cells.item()).__name__}.")
     numbers = np.full(cells.shape, np.nan)
@@ -129,7 +144,7 @@ def _reads_as_number(text: str) -> bool:
     return True
 
 
-def _not_a_number(name: str, cell: Any, where: str) -> ValueError:
+def _not_a_number(name: str, cell: object, where: str) -> ValueError:
     what = f"the text {str(cell)[:40]!r}" if isinstance(cell, str) else f"a {type(cell).__name__}"
     fix = (
         "Convert it, or number the classes with np.unique(y, return_inverse=True)."

@@ -1,19 +1,19 @@
 """What `y` may hold for each kind of loss, and how it becomes one target for each output."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxnn.checks.arrays import place
+from jaxnn.checks.arrays import NumArray, place
 
 
 class Rule(NamedTuple):
     """`holds` works on NumPy arrays, to raise an error, and on traced ones, to give NaN."""
 
-    holds: Callable[[Any], Any]
+    holds: Callable[[NumArray], NumArray]
     demand: str
 
 
@@ -29,16 +29,16 @@ KINDS = {
 _SUM_TOLERANCE = 0.02  # lets through probabilities rounded to two places, such as 3 x 0.33
 
 
-def _is_label(y: Any, classes: int) -> Any:
+def _is_label(y: NumArray, classes: int) -> NumArray:
     in_range = (y >= 0) & (y < classes)
     return in_range & (y == y.round()) if y.dtype.kind == "f" else in_range
 
 
-def _sums_to_one(y: Any) -> Any:
+def _sums_to_one(y: NumArray) -> NumArray:
     return abs(y.sum(1) - 1.0) <= _SUM_TOLERANCE
 
 
-def shape_targets(y: Any, kind: str, outputs: int, any_shape: bool) -> Any:
+def shape_targets(y: NumArray, kind: str, outputs: int, any_shape: bool) -> NumArray:
     """Return `y` as class labels shaped (rows,), or shaped (rows, outputs), or else as it is."""
     one_a_row = y.ndim == 1 or (y.ndim == 2 and y.shape[1] == 1)
     if one_a_row and kind == "classes":

@@ -9,23 +9,117 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxnn.data import chunks
-from jaxnn.data.chunks import PADDING, Chunk, EpochSplit
-from jaxnn.data.dataset import Dataset
+from jaxnn.checks.arrays import NumArray
+from jaxnn.data.dataset import Dataset, put_rows
 from jaxnn.data.sources import Arrays, Loader
-from jaxnn.runtime.buffers import capacity, padded
+from jaxnn.runtime.compiling import capacity, padded
+from jaxnn.runtime.devices import Devices
 from jaxnn.runtime.threads import prefetch
 
+PADDING = -1  # in an order, a place that holds no row
 CHUNK_BYTES = 2**25  # of data that is streamed
 RUNS_A_CHUNK = 4096  # a chunk of a file is this many runs of neighbouring rows, from all over it
 ROWS_A_SHUFFLE = 2**17  # short epochs are shuffled several at a time, to share one compiled call
 _PLACES_A_CHUNK = 2**22  # in all the members' orders together, unless one epoch needs more
 
 Key = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class EpochSplit:
+    """How an epoch's rows divide into steps, and each step's among the processes."""
+
+    rows_by_process: tuple[int, ...]
+    process: int
+    batch_size: int  # over all processes
+
+    @property
+    def rows(self) -> int:
+        return sum(self.rows_by_process)
+
+    @property
+    def steps(self) -> int:
+        return -(-self.rows // self.batch_size)
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """How many of this process's rows an epoch has used before each step, and at its end.
+
+        Each process in turn fills its fair share of the places that the earlier ones left, so
+        every batch has rows from all of them in proportion, and exactly `batch_size` in all.
+        """
+        rows_left = self.rows
+        places = np.minimum(np.arange(self.steps + 1) * self.batch_size, rows_left)
+        for rows in self.rows_by_process[: self.process + 1]:
+            filled = places * rows // rows_left
+            places, rows_left = places - filled, rows_left - rows
+        return filled
+
+    @cached_property
+    def width(self) -> int:
+        """The most rows that this process gives to one step."""
+        alone = len(self.rows_by_process) == 1
+        return self.batch_size if alone else int(np.diff(self.starts).max())
+
+
+class Chunk(NamedTuple):
+    """Step `k` reads the `sizes[k]` rows that `order[member, k]` names, for each `k` in `steps`."""
+
+    order: NumArray
+    sizes: np.ndarray
+    steps: range
+    data: Any = None  # a padded `Batch`
+    member_weights: NumArray | None = None  # (members, rows)
+    seeds: np.ndarray | None = None  # (members, 2), for dropout
+
+
+def _cut(orders: list[np.ndarray], split: EpochSplit, steps: range, room: int) -> Chunk:
+    """Cut each member's row numbers, shaped (epochs, rows), into the batches of `steps`.
+
+    The chunk has room for `room` steps.
+    """
+    counts, (epochs, rows) = np.diff(split.starts[steps.start : steps.stop + 1]), orders[0].shape
+    order = np.full((len(orders), room, split.width), PADDING, np.int32)
+    places: slice | np.ndarray = slice(rows)
+    if (counts[:-1] < split.width).any():
+        places = (np.arange(split.width) < counts[:, None]).ravel()
+    total = epochs * len(steps)
+    for member, numbers in zip(order, orders, strict=True):
+        member[:total].reshape(epochs, -1)[:, places] = numbers
+    return Chunk(order, padded(np.tile(counts, epochs), room, np.int32), range(total))
+
+
+def _put_order(devices: Devices, chunk: Chunk) -> Chunk:
+    """Give each device its places in every batch. The sizes then count all processes' rows."""
+    if devices.mesh is None:
+        return chunk._replace(order=jax.device_put(chunk.order))
+    own = chunk.order.shape[2], chunk.sizes, chunk.steps
+    widths, sizes, steps = zip(*devices.processes.share(own), strict=True)
+    spare = -(-max(widths) // devices.own_count) * devices.own_count - own[0]
+    order = np.pad(chunk.order, ((0, 0), (0, 0), (0, spare)), constant_values=PADDING)
+    return chunk._replace(
+        order=devices.split(order, axis=2),
+        sizes=sum(sizes[1:], sizes[0]),
+        steps=max(steps, key=len),
+    )
+
+
+def _stream(devices: Devices, chunks: Generator[Chunk, None, None]) -> Generator[Chunk, None, None]:
+    """Put each chunk on the devices. A process that runs out first goes on with empty steps."""
+    with closing(chunks):
+        last = None
+        while any(devices.processes.share((chunk := next(chunks, None)) is not None)):
+            if chunk is None:
+                assert last is not None  # no source is empty
+                no_rows = np.full_like(last.order, PADDING)
+                chunk = Chunk(no_rows, np.zeros_like(last.sizes), range(0), last.data)
+            last = chunk
+            yield _put_order(devices, chunk._replace(data=put_rows(devices, chunk.data)))
 
 
 @dataclass(frozen=True)
@@ -78,7 +172,7 @@ class Batching:
         weights = self.data.weights_of(slice(None), data)
         for epochs, chunk in shuffled:
             chunk = chunk._replace(data=data, member_weights=weights)
-            yield epochs, chunks.put_order(self.data.devices, chunk)
+            yield epochs, _put_order(self.data.devices, chunk)
 
     def streamed(self, epoch: int) -> Generator[Chunk, None, None]:
         """For other data: one epoch's chunks. The next is read while the caller works on this."""
@@ -88,7 +182,7 @@ class Batching:
             if isinstance(source, Loader)
             else self._from_file(source, epoch)
         )
-        with closing(chunks.stream(self.data.devices, prefetch(read))) as stream:
+        with closing(_stream(self.data.devices, prefetch(read))) as stream:
             for number, chunk in enumerate(stream):
                 yield chunk._replace(seeds=self._dropout_seeds(epoch, number))
 
@@ -118,7 +212,7 @@ class Batching:
                 else:
                     orders = [_orders(own_rows, len(epochs), rng) for rng in rngs]
                 steps = at_once * -(-room // split.batch_size)
-                chunk = chunks.cut(orders, split, range(split.steps), steps)
+                chunk = _cut(orders, split, range(split.steps), steps)
                 taken = np.uint32((first - start) * split.steps)  # dropout counts on from there
                 if epochs.stop > first_epoch:
                     yield epochs, chunk._replace(seeds=None if seeds is None else seeds + taken)
@@ -137,7 +231,7 @@ class Batching:
         for start, stop in itertools.pairwise([*range(0, split.steps, room), split.steps]):
             places = np.arange(split.starts[start], split.starts[stop])
             numbers = np.sort(runs[places // run] * run + places % run)
-            chunk = chunks.cut([_orders(len(numbers), 1, rng)], split, range(start, stop), room)
+            chunk = _cut([_orders(len(numbers), 1, rng)], split, range(start, stop), room)
             data = self.data.pack(source.blocks(numbers), most_rows)
             yield chunk._replace(data=data, member_weights=self.data.weights_of(numbers, data))
 

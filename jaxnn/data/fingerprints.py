@@ -3,19 +3,19 @@
 import hashlib
 import zlib
 from collections import Counter
-from typing import Any
 
 import numpy as np
 
 from jaxnn.data.dataset import Dataset
 from jaxnn.data.sources import Loader
+from jaxnn.storage.models import Json
 
 _ARRAYS = ("x", "y", "sample_weight")
 _COLUMNS = 32  # of x, whose moments are kept
 _STANDARD_ERRORS = 8  # chance moves no moment this far
 
 
-def take(data: Dataset) -> dict[str, Any]:
+def take(data: Dataset) -> Json:
     """Hashes of the values as the network reads them.
 
     "rows" is a sum over the rows, so neither a loader's shuffling nor the way that processes share
@@ -24,8 +24,8 @@ def take(data: Dataset) -> dict[str, Any]:
     """
     source, processes = data.source, data.devices.processes
     sums: Counter[str] = Counter()
-    digests: dict[str, Any] = {}
-    moments: Any = 0
+    digests: dict[str, hashlib._Hash] = {}
+    moments = np.zeros(())
     classifies = source.net.objective.targets == "classes"
     for batch in source.checked_batches():
         named = zip(_ARRAYS, batch, strict=True)
@@ -35,19 +35,21 @@ def take(data: Dataset) -> dict[str, Any]:
             for name, array in arrays.items():
                 sums[f"{name} by row"] += _sum_of_hashes(array)
                 sums[f"{name} by batch"] += zlib.crc32(array.data)
-            moments += _moment_sums(arrays["x"], arrays["y"], batch.y.ndim == 1 and classifies)
+            moments = moments + _moment_sums(
+                arrays["x"], arrays["y"], batch.y.ndim == 1 and classifies
+            )
         elif processes.size == 1:
             for name, array in arrays.items():
                 digests.setdefault(name, hashlib.sha256()).update(array.data)
     all_sums, all_moments = zip(*processes.share((sums, moments)), strict=True)
-    found: dict[str, Any] = {name: digest.hexdigest() for name, digest in digests.items()}
+    found: Json = {name: digest.hexdigest() for name, digest in digests.items()}
     found |= {name: str(total) for name, total in sum(all_sums, Counter()).items()}
     if isinstance(source, Loader):
         found |= {"processes": processes.size, "moments": _means_and_errors(np.sum(all_moments, 0))}
     return found
 
 
-def differences(data: Dataset | None, saved: dict[str, Any], ours: dict[str, Any]) -> list[str]:
+def differences(data: Dataset | None, saved: Json, ours: Json) -> list[str]:
     """The parts in which `data`, whose fingerprint is `ours`, is not what was saved."""
     if data is None:
         return ["there is none now"] if saved else []
@@ -75,8 +77,8 @@ def differences(data: Dataset | None, saved: dict[str, Any], ours: dict[str, Any
     return parts or (["the averages of x and y, or how they go together"] if has_moved else [])
 
 
-def _sum_of_hashes(array: Any) -> int:
-    return sum(map(zlib.crc32, array.reshape(len(array), -1)))
+def _sum_of_hashes(array: np.ndarray) -> int:
+    return sum(zlib.crc32(row.data) for row in array.reshape(len(array), -1))
 
 
 def _moment_sums(x: np.ndarray, y: np.ndarray, labels: bool) -> np.ndarray:

@@ -4,14 +4,16 @@ Inputs are scaled as each batch is read. Targets never are, since that would cha
 Instead the last layer starts at their mean and takes steps in proportion to their spread.
 """
 
+import warnings
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jaxnn import activations
-from jaxnn.checks.arrays import AnyArray, column_label
+from jaxnn.checks.arrays import Names, NumArray, column_label, place
 from jaxnn.data.dataset import Dataset
+from jaxnn.data.sources import Loader
 from jaxnn.data.statistics import ColumnStatistics, block_statistics, median_and_distance
 from jaxnn.layers import Layer
 from jaxnn.network import MLP
@@ -20,15 +22,18 @@ from jaxnn.runtime.devices import local
 
 _FARTHEST = 10.0  # no scaled input lies farther from zero, however rare its value
 _ROUNDINGS = 16  # a column must vary by this many rounding steps to count as varying
+_BULK = 0.95  # the share of a column's cells that are not "a few"
+_OUTLYING = 300  # times the bulk's distance from the median; more than 8-bit pixels can span
+_LEAST_VARYING = 0.1  # a column with fewer cells off its median is sparse
 
 
 class InputScaling(NamedTuple):
     """The network in training reads `(x - shift) * factor`."""
 
-    shift: Any
-    factor: Any
+    shift: np.ndarray
+    factor: np.ndarray
 
-    def apply(self, x: AnyArray) -> AnyArray:
+    def apply(self, x: NumArray) -> NumArray:
         return (x - self.shift[None]) * self.factor[None]
 
     def fold(self, params: Params) -> Params:
@@ -42,7 +47,7 @@ class InputScaling(NamedTuple):
         moved = _moved(first, first.w / self.factor[:, None], self._dot_shift(first.w))
         return Params((moved, *rest))
 
-    def _dot_shift(self, w: Any) -> Any:
+    def _dot_shift(self, w: NumArray) -> NumArray:
         # Not `@`, which a GPU would round, and whose BLAS threads would take cores from training.
         return (w * self.shift[:, None]).sum(0)
 
@@ -53,7 +58,7 @@ class Scaling(NamedTuple):
     inputs: InputScaling
     informative: np.ndarray  # for each input, whether there is anything to learn from it
     output_shift: np.ndarray
-    output_scale: Any  # None if the targets do not line up with the outputs
+    output_scale: np.ndarray | None  # None if the targets do not line up with the outputs
     step_sizes: Params | None = None  # for given parameters: a factor on each array's steps
 
     def start(self, params: Params) -> Params:
@@ -140,7 +145,7 @@ def _varies(
     reach: np.ndarray,
     given: np.dtype,
     dtype: np.dtype,
-    names: list[Any] | None,
+    names: Names,
 ) -> np.ndarray:
     """Whether each column strays from its centre by more than rounding."""
 
@@ -160,7 +165,7 @@ def _varies(
     return varies
 
 
-def _moved(layer: Layer, w: Any, offset: np.ndarray) -> Layer:
+def _moved(layer: Layer, w: Any, offset: NumArray) -> Layer:
     """The layer with new weights, and `offset` added to its `z`."""
     if layer.b is not None:
         return layer._replace(w=w, b=layer.b + offset)
@@ -168,3 +173,45 @@ def _moved(layer: Layer, w: Any, offset: np.ndarray) -> Layer:
         running = running._replace(mean=running.mean - offset)
         return layer._replace(w=w, norm=layer.norm._replace(running=running))
     return layer._replace(w=w)
+
+
+def warn_of_outlier(data: Dataset, scaling: Scaling | None) -> None:
+    """Name the cell beside which the rest of its column is the most squeezed, if any is.
+
+    Only the user knows whether it is an error, so nothing is changed.
+    """
+    if scaling is None:  # the network reads the data as it is
+        return
+    x, sample = data.statistics.x, data.statistics.sample
+    median, bulk = median_and_distance(sample.x, _BULK)
+    farthest = np.where(x.high - median > median - x.low, x.high, x.low)
+    is_dense = scaling.informative & ((sample.x != median).mean(0) >= _LEAST_VARYING)
+    ratios = np.where(is_dense, abs(farthest - median) / bulk, 0)
+    if ratios[column := int(ratios.argmax())] < _OUTLYING:
+        return
+    # A loader may give other values at each pass, and the cell may be another process's.
+    if found := _find_cell(data, column, median[column], _OUTLYING * bulk[column]):
+        others = np.count_nonzero(ratios >= _OUTLYING) - 1
+        warnings.warn(
+            f"x has {found}, while most of that column lies within {bulk[column]:.3g} of "
+            f"{median[column]:.7g}. Scaled to suit such a value, the rest all but vanish. "
+            + f"So it is in {others:,} more of the columns. "
+            * bool(others)
+            + "Training goes on with the data as given. Correct the cell if it is an error, "
+            "transform the column (with np.arcsinh, say) if it is not, or use the estimators in "
+            "jaxnn.sklearn, which handle both cases.",
+            stacklevel=3,
+        )
+
+
+def _find_cell(data: Dataset, column: int, centre: float, beyond: float) -> str | None:
+    """The value and the place of the cell farthest from `centre`, if it lies `beyond` that far."""
+    source, start, found = data.source, 0, None
+    is_loader = isinstance(source, Loader)
+    for number, (x, _, weight) in enumerate(source.checked_batches()):
+        distances = abs(x[:, column] - centre) * (1 if weight is None else weight > 0)
+        if distances[row := distances.argmax()] > beyond:
+            beyond, where = distances[row], place((row, column), source.names.x, start)
+            found = f"{x[row, column]:.7g} in {where}" + f" of batch {number}" * is_loader
+        start += 0 if is_loader else len(x)
+    return found

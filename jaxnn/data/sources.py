@@ -9,20 +9,21 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxnn.checks.arrays import as_numbers, column_names, in_order
-from jaxnn.checks.batches import Batch
-from jaxnn.checks.values import as_data, as_host_batch, blocks, check_values
+from jaxnn.checks.arrays import Names, as_numbers, column_names, in_order
+from jaxnn.checks.batches import Batch, Reader, as_data, as_host_batch, blocks, check_values
 from jaxnn.network import MLP
 from jaxnn.runtime.devices import Devices
+
+UserRows = tuple[Any, ...]  # (x, y, sample_weight) or (loader,), not yet checked
 
 RESIDENT_BYTES = 2**28  # a memory-mapped file up to this size is simply read into memory
 
 
-class Names(NamedTuple):
+class FrameNames(NamedTuple):
     """The columns of the first frames, which later frames are put in the order of."""
 
-    x: list[Any] | None = None
-    y: list[Any] | None = None
+    x: Names = None
+    y: Names = None
 
 
 @dataclass
@@ -33,7 +34,7 @@ class Arrays:
     dtype: np.dtype
     batch: Batch
     streamed: bool
-    names: Names = Names()  # noqa: RUF009
+    names: FrameNames = FrameNames()  # noqa: RUF009
     on_device: Batch | None = None  # once they are there
 
     def __len__(self) -> int:
@@ -65,7 +66,9 @@ class Loader:
 
     streamed = True
 
-    def __init__(self, net: MLP, dtype: np.dtype, batches: Iterable[Any], names: Names) -> None:
+    def __init__(
+        self, net: MLP, dtype: np.dtype, batches: Iterable[Any], names: FrameNames
+    ) -> None:
         self.net, self.dtype, self.batches, self.names = net, dtype, batches, names
         self.largest_batch = 0  # so far
 
@@ -94,10 +97,10 @@ Source = Arrays | Loader
 
 
 def open_source(
-    net: MLP, dtype: np.dtype, devices: Devices, rows: tuple[Any, ...], names: Names | None = None
+    net: MLP, dtype: np.dtype, devices: Devices, rows: UserRows, names: FrameNames | None = None
 ) -> Source:
     """Check the shapes of `(x, y, sample_weight)` or `(loader,)`, and choose how to read it."""
-    (x, y, weight), names = rows + (None,) * (3 - len(rows)), names or Names()
+    (x, y, weight), names = rows + (None,) * (3 - len(rows)), names or FrameNames()
     if y is not None:
         batch, names = _read_frames(net, names, x, y, weight, as_data)
         arrays = jax.tree.leaves(batch)
@@ -119,18 +122,18 @@ def open_source(
 
 
 def _read_frames(
-    net: MLP, names: Names, x: Any, y: Any, weight: Any = None, read: Any = as_numbers
-) -> tuple[Batch, Names]:
+    net: MLP, names: FrameNames, x: Any, y: Any, weight: Any = None, read: Reader = as_numbers
+) -> tuple[Batch, FrameNames]:
     x, y = in_order("x", x, names.x), in_order("y", y, names.y)
-    names = Names(names.x or column_names(x), names.y or column_names(y))
+    names = FrameNames(names.x or column_names(x), names.y or column_names(y))
     return as_host_batch(net, x, y, weight, read), names
 
 
-def _is_row(item: Any) -> bool:
+def _is_row(item: object) -> bool:
     return np.isscalar(item) or (isinstance(item, list | tuple) and all(map(np.isscalar, item)))
 
 
-def _is_mapped(array: Any) -> bool:
+def _is_mapped(array: object) -> bool:
     while isinstance(array, np.ndarray):
         array = array.base
     return isinstance(array, mmap.mmap)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxnn.checks.arrays import AnyArray
+from jaxnn.checks.arrays import NumArray
 from jaxnn.checks.batches import Batch, check_some_weight
 
 _SAMPLE_ROWS, _SAMPLE_NUMBERS = 2048, 2**17  # a sample has the fewer of these
@@ -37,7 +37,7 @@ class ColumnStatistics(NamedTuple):
 
 
 def column_statistics(
-    rows: AnyArray, weight: AnyArray | None, origin: AnyArray, xp: ModuleType = np
+    rows: NumArray, weight: NumArray | None, origin: NumArray, xp: ModuleType = np
 ) -> ColumnStatistics:
     """Sum about an `origin` near the rows, so that an offset costs no precision.
 
@@ -102,7 +102,7 @@ class Sample(NamedTuple):
         return Sample(*(array[rows] for array in self))
 
 
-def sample_size(x: AnyArray) -> int:
+def sample_size(x: NumArray) -> int:
     return max(64, min(_SAMPLE_ROWS, _SAMPLE_NUMBERS // x.shape[1]))
 
 

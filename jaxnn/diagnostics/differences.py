@@ -6,15 +6,18 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+import optax
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
+from jaxtyping import PyTree
 
 from jaxnn.checks.arguments import by_name, number
 from jaxnn.checks.batches import Batch, as_batch
-from jaxnn.diagnostics.precision import cast, highest_precision
 from jaxnn.forward_pass import training_key, weighted_loss, with_mean_weights
 from jaxnn.network import MLP
 from jaxnn.parameters import Params, as_params, running_of, with_running
+from jaxnn.runtime.devices import using_float64
 
 _NUMBERS_AT_ONCE = 2**21  # bounds the memory of the nudged networks that run side by side
 MAX_WORK = 10**13  # multiplications: weights x weights x rows
@@ -64,15 +67,21 @@ def finite_differences(
     arguments = (net, params, batch, training_key(net, key), step)
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(arguments)):
         return _nudge_each(*arguments, central=central, dtype=params.layers[0].w.dtype)
-    with highest_precision():
-        return _nudge_each(*jax.device_get(arguments), central=central, dtype=jnp.float64)
+    with using_float64():
+        return _nudge_each(*jax.device_get(arguments), central=central, dtype=np.dtype(np.float64))
 
 
 @partial(jax.jit, static_argnames=("central", "dtype"))
 def _nudge_each(
-    net: MLP, params: Params, batch: Batch, key: Array | None, h: float, central: bool, dtype: Any
+    net: MLP,
+    params: Params,
+    batch: Batch,
+    key: Array | None,
+    h: float,
+    central: bool,
+    dtype: np.dtype,
 ) -> Params:
-    flat, unflatten = ravel_pytree(cast(params, dtype))
+    flat, unflatten = ravel_pytree(optax.tree.cast(params, dtype))
     batch = with_mean_weights(unflatten(flat), batch)
 
     def loss_at(point: Array) -> Array:
@@ -94,8 +103,8 @@ def _nudge_each(
 
 
 def for_each_direction(
-    function: Callable[[Array], Any], indices: Array, flat: Array, net: MLP, batch: Batch
-) -> Any:
+    function: Callable[[Array], PyTree], indices: Array, flat: Array, net: MLP, batch: Batch
+) -> PyTree:
     """Call `function` on the unit vector of each index, as many at once as memory allows."""
     at_once = max(1, _NUMBERS_AT_ONCE // (flat.size + len(batch.x) * sum(net.sizes)))
     return lax.map(

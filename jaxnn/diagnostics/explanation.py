@@ -10,17 +10,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxnn.checks.arguments import number, positive_integer
+from jaxnn.checks.arguments import check_concrete, number, positive_integer
+from jaxnn.checks.arrays import NumArray
 from jaxnn.checks.batches import Batch, as_batch
 from jaxnn.delta_rule import forward_and_back
 from jaxnn.diagnostics.cancellation import FlushingMLP, flush, flushed_standardised
 from jaxnn.diagnostics.formulas import Writer
-from jaxnn.diagnostics.precision import check_concrete, highest_precision
 from jaxnn.diagnostics.worksheet import Explanation, Quantity, Worksheet
 from jaxnn.forward_pass import loss_arguments, run_layers, training_key, with_mean_weights
 from jaxnn.network import MLP
 from jaxnn.normalisation import EPSILON
 from jaxnn.parameters import Params, as_params
+from jaxnn.runtime.devices import using_float64
 
 MAX_WEIGHTS, MAX_ROWS = 200, 10
 
@@ -69,7 +70,7 @@ def explain(
             f"explain takes up to {MAX_WEIGHTS} weights and {MAX_ROWS} rows, not "
             f"{net.weight_count:,} and {len(batch.x):,}. For more, use jaxnn.trace."
         )
-    with highest_precision():
+    with using_float64():
         typed = jax.tree.map(_as_typed, (params, batch))
         values = jax.device_get(_compute(FlushingMLP(**net.__getstate__()), *typed, key))
     writer = Writer(net, values, sheet, len(batch.x))
@@ -86,14 +87,14 @@ def explain(
     return Explanation(sheet.sections)
 
 
-def _as_typed(array: Any) -> np.ndarray:
+def _as_typed(array: NumArray) -> np.ndarray:
     """In float64, as its author typed it: float32's 0.8 becomes 0.8, not 0.800000012."""
     array = np.asarray(array)
     return array.astype(str).astype(np.float64) if array.dtype.kind == "f" else array
 
 
 @jax.jit
-def _compute(net: MLP, params: Params, batch: Batch, key: Array | None) -> dict[str, Any]:
+def _compute(net: MLP, params: Params, batch: Batch, key: Array | None) -> dict[str, Array]:
     """Every array of the step, under its symbol."""
     batch = with_mean_weights(params, batch)
     outputs = run_layers(net, params, batch.x, key, batch.weight)[-1].a

@@ -6,14 +6,15 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
+from jaxnn.checks.arguments import check_concrete
 from jaxnn.checks.batches import Batch, as_batch
 from jaxnn.delta_rule import forward_and_back
 from jaxnn.diagnostics.differences import for_each_direction
 from jaxnn.diagnostics.marking import Mark, mark
-from jaxnn.diagnostics.precision import cast, check_concrete, highest_precision
 from jaxnn.diagnostics.tracing import trace
 from jaxnn.forward_pass import (
     loss_arguments,
@@ -26,6 +27,7 @@ from jaxnn.forward_pass import (
 from jaxnn.layers import LayerCache
 from jaxnn.network import MLP
 from jaxnn.parameters import Params, as_params, named_leaves
+from jaxnn.runtime.devices import using_float64
 
 TOLERANCE = 1e-5
 _STEP = 1e-6  # as a share of an array's largest entry
@@ -131,8 +133,8 @@ def check_gradients(
     batch, key = as_batch(net, x, y, sample_weight), training_key(net, key)
     check_concrete("check_gradients", (params, batch, key))
     rng = np.random.default_rng(0)
-    with highest_precision():
-        params = cast(jax.device_get(params), np.float64)
+    with using_float64():
+        params = optax.tree.cast(jax.device_get(params), np.float64)
         batch = with_mean_weights(params, jax.device_get(batch))
         found = jax.device_get(_differentiate(net, params, batch, key))
         if not np.isfinite(found.value):
@@ -175,11 +177,11 @@ def _marked(comparisons: tuple[Comparison, ...], marks: tuple[Mark, ...]) -> Gra
 
 
 class _Found(NamedTuple):
-    value: Any
+    value: Array
     rule: Params
     autodiff: Params
-    on_kink: Any
-    output_is_right: Any
+    on_kink: Array
+    output_is_right: Array
 
 
 @jax.jit
@@ -266,7 +268,7 @@ def _compare(
         mine, usable = owner == i, (owner[picked] == i) & ~kinked
         # The floors keep rounding from looking like an error where a gradient is nearly zero.
         largest = max(abs(autodiff[mine]).max(), 1e-8 * abs(autodiff).max(), 1e-8)
-        rounding = 64 * np.finfo(np.float64).eps * max(abs(found.value), 1) / steps[i]
+        rounding = 64 * np.finfo(np.float64).eps * max(abs(float(found.value)), 1) / steps[i]
         autodiff_error = abs(rule - autodiff)[mine].max() / largest
         gaps = abs(rule[picked] - nudged)[usable]
         nudging_error = gaps.max(initial=0) / max(largest, rounding / TOLERANCE)

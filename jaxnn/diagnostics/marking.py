@@ -87,7 +87,7 @@ def _read(grads: Any, right: dict[str, np.ndarray], depth: int) -> dict[str, np.
     return given
 
 
-def _is_pair(entry: Any) -> bool:
+def _is_pair(entry: object) -> bool:
     """Whether it is `(grad_w, grad_b)`, and not a matrix of two rows."""
     if isinstance(entry, Layer):
         return True

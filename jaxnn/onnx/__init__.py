@@ -1,20 +1,18 @@
 """Export to ONNX, to run a trained network or estimator where there is no JAX."""
 
-from typing import Any
-
 import numpy as np
 
 from jaxnn.network import MLP
 from jaxnn.onnx.estimator import estimator_model
-from jaxnn.onnx.graph import Graph, ModelProto, check_size
-from jaxnn.onnx.network import add_network
+from jaxnn.onnx.graph import Graph, ModelProto, add_network, check_size
 from jaxnn.parameters import Params, check_measured, check_network, check_params, dtype_of
+from jaxnn.sklearn.base import BaseMLP
 from jaxnn.storage.files import PathLike, write_atomically
 
 __all__ = ["export", "to_model"]
 
 
-def export(path: PathLike, net: MLP | Any, params: Params | None = None) -> None:
+def export(path: PathLike, net: MLP | BaseMLP, params: Params | None = None) -> None:
     """Write a network or a fitted estimator to an ONNX file. If that fails, the old file is kept.
 
     A network, in inference mode, maps `"x"`, shaped (rows, inputs), to `"outputs"`, shaped (rows,
@@ -33,7 +31,7 @@ def export(path: PathLike, net: MLP | Any, params: Params | None = None) -> None
     write_atomically(path, to_model(net, params).SerializeToString())
 
 
-def to_model(net: MLP | Any, params: Params | None = None) -> ModelProto:
+def to_model(net: MLP | BaseMLP, params: Params | None = None) -> ModelProto:
     """Build the ONNX model that `export` writes."""
     if params is None:
         return estimator_model(net)

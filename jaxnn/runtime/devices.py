@@ -4,7 +4,7 @@ On a mesh, every device holds the parameters and its own process's rows, and tak
 batch from them. So the rows never travel, and the devices exchange only sums over the batch.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,14 +12,16 @@ from typing import Any
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import PyTree
 
+from jaxnn.checks.arrays import NumArray
 from jaxnn.randomness import is_typed_key
 from jaxnn.runtime.processes import ProcessGroup
 
 _AXIS = "rows"
 _DATA_SHARE = 1 / 3  # of a device's memory; validation data may take as much again
 _SMALL = 2**16  # numbers that cost less to fetch than an operation on them costs to compile
-OPTIONS: dict[str, dict[str, Any]] = {
+OPTIONS: dict[str, dict[str, object]] = {
     "cpu": {
         "xla_cpu_prefer_vector_width": 512,
         "xla_backend_optimization_level": 1,  # the default, 3, takes longer and is no quicker
@@ -40,7 +42,7 @@ class Hardware:
     autotune: bool = False
 
     @property
-    def compiler_options(self) -> tuple[tuple[str, Any], ...]:
+    def compiler_options(self) -> tuple[tuple[str, object], ...]:
         options = dict(OPTIONS.get(self.platform, {}))
         if self.platform == "gpu" and not self.autotune:
             options["xla_gpu_autotune_level"] = 0
@@ -58,14 +60,14 @@ class Hardware:
         """A cautious guess at a step's seconds."""
         return 1e-5 * layers + operations / (3e10 if self.platform == "cpu" else 3e12)
 
-    def on_own_rows(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def on_own_rows(self, function: Callable[..., PyTree]) -> Callable[..., PyTree]:
         """Have each device apply `function` to its own part of the arguments."""
         if self.mesh is None:
             return function
         rows = PartitionSpec(_AXIS)
         return jax.shard_map(function, mesh=self.mesh, in_specs=rows, out_specs=rows)
 
-    def on_every_device(self, tree: Any) -> Any:
+    def on_every_device(self, tree: PyTree) -> PyTree:
         if self.mesh is None:
             return tree
         return jax.lax.with_sharding_constraint(tree, NamedSharding(self.mesh, PartitionSpec()))
@@ -103,7 +105,7 @@ class Devices:
         memory = self._own[0].memory_stats()  # None on a CPU
         return memory is None or data_bytes <= _DATA_SHARE * memory.get("bytes_limit", np.inf)
 
-    def replicate(self, tree: Any) -> Any:
+    def replicate(self, tree: PyTree) -> PyTree:
         """Copy each array to every device."""
         if self.mesh is None:
             return tree
@@ -115,7 +117,7 @@ class Devices:
 
         return jax.tree.map(copy, tree)
 
-    def collect(self, tree: Any) -> Any:
+    def collect(self, tree: PyTree) -> PyTree:
         """Undo `replicate`."""
         return tree if self.mesh is None else jax.device_put(jax.device_get(tree))
 
@@ -127,7 +129,7 @@ class Devices:
         """Give each of this process's devices the whole of this process's array."""
         return self._join([array] * self.own_count, axis=0)
 
-    def _join(self, parts: list[Any], axis: int | None) -> jax.Array:
+    def _join(self, parts: Sequence[NumArray], axis: int | None) -> jax.Array:
         """One array from a part for each of this process's devices, end to end or as copies."""
         assert self.mesh is not None
         shape, spec = list(parts[0].shape), PartitionSpec()
@@ -148,7 +150,8 @@ def using_float64() -> Iterator[None]:
     """Allow float64, with exact products. A TPU has none, so there the CPU takes NumPy's arrays."""
     is_tpu = _default_device().platform == "tpu"
     device = jax.default_device(jax.local_devices(backend="cpu")[0]) if is_tpu else nullcontext()
-    with device, jax.enable_x64(True), jax.default_matmul_precision("highest"):
+    untraced = jax.core.eval_context()  # here and now, even if the caller is being traced
+    with device, untraced, jax.enable_x64(True), jax.default_matmul_precision("highest"):
         yield
 
 
@@ -176,12 +179,12 @@ def _own_copy(array: Any) -> Any:
     return np.asarray(array) if is_spread else array
 
 
-def _default_device() -> Any:
+def _default_device() -> jax.Device:
     chosen = jax.default_device.value  # a device, a platform's name, or None
     return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
 
 
-def _checked_devices(mesh: Any) -> list[Any]:
+def _checked_devices(mesh: object) -> list[jax.Device]:
     if not isinstance(mesh, Mesh):
         raise TypeError(
             "mesh must be a jax.sharding.Mesh, such as "
@@ -192,7 +195,7 @@ def _checked_devices(mesh: Any) -> list[Any]:
     return sorted(mesh.devices.flat, key=lambda device: device.process_index)
 
 
-def _check_covers_all_processes(devices: list[Any], own_count: int) -> None:
+def _check_covers_all_processes(devices: list[jax.Device], own_count: int) -> None:
     counts = np.bincount([d.process_index for d in devices], minlength=jax.process_count())
     if (counts != own_count).any():
         raise ValueError(

@@ -6,40 +6,41 @@ Whether the members run on threads or under `jax.vmap` is decided here, and nowh
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial, wraps
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import PyTree
 
+from jaxnn.checks.arrays import NumArray
 from jaxnn.network import MLP
 from jaxnn.runtime.compiling import bounded_jit
 from jaxnn.runtime.devices import Hardware, local
 from jaxnn.runtime.threads import core_count, with_settings
 
-Function = Callable[..., Any]
+Function = Callable[..., PyTree]
 _TINY, _CACHED_NUMBERS = 2**15, 2**16
 MANY = 64  # members, for whom compiling once is quicker than NumPy on each in turn
 
 
-def stack(trees: Sequence[Any]) -> Any:
+def stack(trees: Sequence[PyTree]) -> PyTree:
     return join([jax.tree.map(lambda leaf: local(leaf)[None], tree) for tree in trees])
 
 
-def join(parts: Sequence[Any]) -> Any:
+def join(parts: Sequence[PyTree]) -> PyTree:
     """Put groups of members end to end."""
     if len(parts) == 1:
         return parts[0]
     return jax.tree.map(lambda *leaves: _call("concatenate", [local(a) for a in leaves]), *parts)
 
 
-def take(stacked: Any, index: int | slice) -> Any:
+def take(stacked: PyTree, index: int | slice) -> PyTree:
     """One member, or a group. An axis of 1 stands for all members alike, as in broadcasting."""
     alike = slice(None) if isinstance(index, slice) else 0
     return jax.tree.map(lambda leaf: local(leaf)[index if len(leaf) > 1 else alike], stacked)
 
 
-def unstack(stacked: Any, finish: Callable[[Any], Any] | None = None) -> list[Any]:
+def unstack(stacked: PyTree, finish: Callable[[PyTree], PyTree] | None = None) -> list[PyTree]:
     """Each member on the default device. `finish` is a pytree too, and is applied to each."""
     if (count := _count(stacked)) < MANY:
         each = [take(stacked, i) for i in range(count)]
@@ -49,17 +50,17 @@ def unstack(stacked: Any, finish: Callable[[Any], Any] | None = None) -> list[An
 
 
 @jax.jit
-def _member(stacked: Any, finish: Any, index: int) -> Any:
+def _member(stacked: PyTree, finish: PyTree, index: int) -> PyTree:
     member = jax.tree.map(lambda leaf: leaf[index], stacked)
     return finish(member) if finish else member
 
 
-def select(chosen: np.ndarray, new: Any, old: Any) -> Any:
+def select(chosen: np.ndarray, new: PyTree, old: PyTree) -> PyTree:
     """The chosen members from `new`, and the others from `old`."""
     if chosen.all() or not chosen.any():
         return new if chosen.all() else old
 
-    def pick(a: Any, b: Any) -> Any:
+    def pick(a: NumArray, b: NumArray) -> NumArray:
         return _call("where", chosen.reshape(-1, *[1] * (a.ndim - 1)), local(a), local(b))
 
     return jax.tree.map(pick, new, old)
@@ -74,17 +75,17 @@ def fitting_the_cache(net: MLP, rows: int) -> int:
 def for_each(
     function: Function,
     hardware: Hardware,
-    shared: tuple[Any, ...],
-    stacked: tuple[Any, ...],
+    shared: tuple[PyTree, ...],
+    stacked: tuple[PyTree, ...],
     *,
     most_together: int = 1,
-    going: np.ndarray | None = None,
-) -> Any:
+    active: np.ndarray | None = None,
+) -> PyTree:
     """Compile `function(*shared, *one member's arguments)`, run it for all, and stack the results.
 
     One small model leaves an accelerator idle, so there all members share each operation. A CPU
     gives each core groups of up to `most_together`, whose weights stay in its cache. Members that
-    are not `going` may be skipped, and their results mean nothing.
+    are not `active` may be skipped, and their results mean nothing.
     """
     program, members = _program(function, hardware.compiler_options), _count(stacked)
     if members == 1 or hardware.platform != "cpu":
@@ -95,10 +96,10 @@ def for_each(
     starts = {new: min(new, members - size) for new in range(0, members, size)}
 
     @with_settings
-    def run(start: int) -> Any:
+    def run(start: int) -> PyTree:
         return jax.tree.map(local, program(shared, take(stacked, slice(start, start + size))))
 
-    wanted = [s for s in starts.values() if going is None or going[s : s + size].any()]
+    wanted = [s for s in starts.values() if active is None or active[s : s + size].any()]
     with ThreadPoolExecutor(cores, "jaxnn-members") as pool:
         results = dict(zip(wanted, pool.map(run, wanted), strict=True))
     filled = [results.get(start, results[wanted[0]]) for start in starts.values()]
@@ -106,9 +107,9 @@ def for_each(
 
 
 @cache
-def _program(function: Function, options: tuple[tuple[str, Any], ...]) -> Function:
+def _program(function: Function, options: tuple[tuple[str, object], ...]) -> Function:
     @wraps(function)
-    def over_members(shared: tuple[Any, ...], stacked: tuple[Any, ...]) -> Any:
+    def over_members(shared: tuple[PyTree, ...], stacked: tuple[PyTree, ...]) -> PyTree:
         own = jax.tree.map(lambda leaf: leaf if len(leaf) > 1 else leaf[0], stacked)
         if _count(stacked) == 1:
             return jax.tree.map(lambda leaf: leaf[None], function(*shared, *own))
@@ -119,11 +120,11 @@ def _program(function: Function, options: tuple[tuple[str, Any], ...]) -> Functi
     return bounded_jit(over_members, compiler_options=dict(options))
 
 
-def _count(stacked: Any) -> int:
+def _count(stacked: PyTree) -> int:
     return max(map(len, jax.tree.leaves(stacked)), default=1)
 
 
-def _call(name: str, *arguments: Any) -> Any:
+def _call(name: str, *arguments: PyTree) -> PyTree:
     """NumPy's function of that name if it can take the arguments, since it compiles nothing."""
     leaves = jax.tree.leaves(arguments)
     in_numpy = all(isinstance(leaf, np.ndarray) for leaf in leaves)

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from jaxnn.runtime.buffers import capacity, padded
+from jaxnn.runtime.compiling import capacity, padded
 from jaxnn.runtime.signals import EXIT_STATUS, exit_if_terminated
 
 T = TypeVar("T")

@@ -10,6 +10,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 import jax
+from jaxtyping import PyTree
 from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
@@ -45,7 +46,7 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def with_settings(function: Callable[..., Any]) -> Callable[..., Any]:
+def with_settings(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
     """For another thread: the function under this thread's settings, which JAX keeps for each."""
     settings: Any = jax.enable_x64, jax.default_device, jax.default_matmul_precision
     values = [setting.value for setting in settings]

@@ -1,37 +1,33 @@
 """The classifier: labels of any type in, calibrated probabilities out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
-import jax
 import numpy as np
-from scipy import special
 from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
 
 from jaxnn.activations import Activation
-from jaxnn.checks.batches import Batch
-from jaxnn.sklearn import labels
-from jaxnn.sklearn.base import BaseMLP
-from jaxnn.sklearn.calibration import best_factor, with_factor
+from jaxnn.sklearn.base import BaseMLP, fitted
+from jaxnn.tabular.classification import Classes, as_labels
+from jaxnn.tabular.learning import Given
 
 
-class MLPClassifier(ClassifierMixin, BaseMLP):
+class MLPClassifier(ClassifierMixin, BaseMLP[Classes]):
     """An ensemble of networks for binary, multi-class and multi-label tables.
 
     Every `"auto"` follows a rule on the size of the data.
 
     Args:
-        hidden_layer_sizes: The number of units in each hidden layer. Two layers of 64, or
-            three of 128 from 10,000 rows.
+        hidden_layer_sizes: The number of units in each hidden layer.
         activation: One of jaxnn's, or scikit-learn's `"identity"` or `"logistic"`.
         class_weight: `"balanced"`, or a dictionary from label to weight.
-        n_members: How many networks to train: 16, or fewer on a large table. More bring more
-            recipes.
+        n_members: How many networks to train. More bring more recipes.
         embedding_size: How many extra inputs describe each numeric column. 0 turns them off.
         dropout: The share of hidden units dropped in training.
-        weight_decay: AdamW's decay. By default each recipe has its own.
+        weight_decay: AdamW's decay, which acts like an L2 penalty.
         batch_size: Rows a step.
-        learning_rate_init: The peak rate. By default each recipe has its own.
+        learning_rate_init: The peak rate.
         max_iter: The number of epochs, unless training stops early.
         early_stopping: Whether rows are held out, to choose the epochs and the recipes by.
         validation_fraction: The share of rows in each fold.
@@ -45,12 +41,13 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         classes_: The labels, in the order of `predict_proba`'s columns.
         columns_: What became of each column.
         net_: The `jaxnn.MLP` that all members share. It reads `encode(X)`.
-        params_: The picked members' parameters, each as many times as it was picked.
+        params_: The selected members' parameters, each as many times as it was selected.
         loss_curve_: The members' mean training loss, for each epoch since the start.
+        loss_: The last of those.
         validation_losses_: Their mean held-out loss for each epoch of the last `fit`, or `None`.
         validation_scores_: Likewise, their mean accuracy, or R² in the regressor.
         n_iter_: How many epochs the last call ran.
-        best_epoch_: The latest epoch that a picked member was kept from, counting from 1.
+        best_epoch_: The latest epoch that a selected member was kept from, counting from 1.
 
     Examples:
         >>> from jaxnn.sklearn import MLPClassifier
@@ -59,12 +56,14 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         ['stop']
     """
 
+    classes_ = fitted("targets.labels")
+
     def __init__(
         self,
         hidden_layer_sizes: Sequence[int] | int | str = "auto",
         activation: str | Activation = "gelu",
         *,
-        class_weight: dict[Any, float] | str | None = None,
+        class_weight: dict[object, float] | str | None = None,
         n_members: int | str = "auto",
         embedding_size: int | str = "auto",
         dropout: float = 0.0,
@@ -77,7 +76,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         n_iter_no_change: int | str = "auto",
         shuffle: bool = True,
         warm_start: bool = False,
-        random_state: Any = None,
+        random_state: int | np.random.RandomState | None = None,
         verbose: bool | int = False,
     ) -> None:
         self.hidden_layer_sizes = hidden_layer_sizes
@@ -106,118 +105,50 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
                 "sklearn.utils.class_weight.compute_class_weight gives the balanced weights."
             )
         if not self.__sklearn_is_fitted__():
-            if classes is None and labels.as_labels(y).ndim == 1:
+            if classes is None and as_labels(y).ndim == 1:
                 raise ValueError("classes must be passed on the first call to partial_fit.")
-        elif classes is not None and set(labels.as_labels(classes)) != set(self.classes_):
+        elif classes is not None and set(as_labels(classes)) != set(self.classes_):
             raise ValueError(f"classes differs from the fitted classes_, {self.classes_}.")
-        return self._partial_fit(X, y, sample_weight, classes)
+        return self._fit(Given(X, y, sample_weight, classes=classes), is_partial=True)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
-        """The logarithm of `predict_proba`."""
-        return np.ascontiguousarray(self._log_probabilities(self._z(self._inputs(X))))
+        """Predict the classes' log probabilities.
+
+        Returns:
+            The logarithm of `predict_proba`.
+        """
+        z = self._z(self._inputs(X))
+        return np.ascontiguousarray(self._model.targets.log_probabilities(z))
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Each class's probability, shaped (rows, classes)."""
+        """Predict each class's probability.
+
+        Returns:
+            Shaped (rows, classes), in the order of `classes_`.
+        """
         logarithms = self.predict_log_proba(X)
         return np.exp(logarithms, logarithms)
 
     def predict(self, X: Any) -> np.ndarray:
-        """The most probable label or, for multi-label targets, a 0 or 1 for each label."""
+        """Predict the most probable label.
+
+        Returns:
+            Shaped (rows,) or, for multi-label targets, a 0 or 1 for each label.
+        """
         z = self._z(self._inputs(X))
-        if self._multilabel:
-            return (z > 0).astype(int)
-        return self.classes_[z.argmax(1) if self.n_outputs_ > 1 else (z[:, 0] > 0).astype(int)]
+        return self._model.targets.decode(z)
 
     def jacobian(self, X: Any) -> np.ndarray:
-        """The slope of `predict_proba` by each column, for one unit of the column.
+        """The derivative of `predict_proba` by each column, for one unit of the column.
 
         Returns:
             Shaped (rows, classes, columns), with the columns in their training order. NaN for a
             category, a date or a missing value.
         """
-        z, slopes = self._z_and_slopes(X)
-        chances = np.exp(self._log_probabilities(z))[..., None]
-        if self._multilabel:
-            return chances * (1 - chances) * slopes
-        if self.n_outputs_ == 1:  # the first class's z is 0
-            slopes = np.hstack([0 * slopes, slopes])
-        return chances * (slopes - (chances * slopes).sum(1, keepdims=True))
+        inputs = self._inputs(X)
+        return self._model.jacobian(inputs)
 
-    def _log_probabilities(self, z: np.ndarray) -> np.ndarray:
-        # In Fortran's order, NumPy is several times as quick at sums along short rows.
-        z = z.astype(np.float64, order="F")
-        if self._multilabel:
-            return special.log_expit(z)
-        if self.n_outputs_ == 1:
-            return special.log_expit(np.hstack([-z, z]))
-        z -= z.max(1, keepdims=True)
-        z -= np.log(np.exp(z).sum(1, keepdims=True))
-        return z
-
-    def _learn_targets(self, y: Any, weight: np.ndarray | None, classes: Any) -> None:
-        y = labels.as_labels(y, warn=False)
-        self._multilabel = y.ndim == 2
-        if self._multilabel:
-            self.classes_ = np.arange(y.shape[1])
-        else:
-            self.classes_ = labels.classes_of(y if classes is None else labels.as_labels(classes))
-        count = len(self.classes_)
-        self.n_outputs_ = 1 if count == 2 and not self._multilabel else count
-
-    def _targets(self, y: Any, weight: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
-        y = labels.as_labels(y, warn=True)
-        if y.shape[1:] != ((self.n_outputs_,) if self._multilabel else ()):
-            raise ValueError(
-                f"y has shape {y.shape}, unlike the y that the estimator was fitted on."
-            )
-        if self._multilabel:
-            if self.class_weight is not None:
-                raise ValueError("class_weight needs one label a row. Use sample_weight instead.")
-            return y, weight
-        codes = labels.codes_of(y, self.classes_)
-        if self.class_weight is not None and (weight is None or len(weight) == len(codes)):
-            weight = self._class_weights(codes, weight)[codes] * (1 if weight is None else weight)
-        return (codes[:, None] if self.n_outputs_ == 1 else codes), weight
-
-    def _class_weights(self, codes: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
-        if isinstance(self.class_weight, str) and self.class_weight == "balanced":
-            totals = np.bincount(codes, weight, len(self.classes_))
-            return np.divide(1, totals, np.zeros(len(totals)), where=totals > 0)
-        if not isinstance(self.class_weight, Mapping):
-            raise ValueError(
-                f'class_weight must be "balanced" or a dictionary, not {self.class_weight!r}.'
-            )
-        weights = np.array([self.class_weight.get(label, np.nan) for label in self.classes_], float)
-        # A fold of a cross-validation may lack a class. A key beside an unweighted class is a slip.
-        unweighted = [label not in self.class_weight for label in self.classes_]
-        if any(unweighted) and (strays := set(self.class_weight) - set(self.classes_)):
-            raise ValueError(f"class_weight has {strays}, but the classes are {self.classes_}.")
-        weights[unweighted] = 1
-        if not (np.isfinite(weights) & (weights >= 0)).all():
-            raise ValueError(
-                f"class_weight must be finite and not negative, not {self.class_weight}."
-            )
-        return weights
-
-    def _loss(self) -> str:
-        is_binary = self._multilabel or self.n_outputs_ == 1
-        return "binary_cross_entropy" if is_binary else "cross_entropy"
-
-    def _strata(self, targets: np.ndarray) -> np.ndarray:
-        return super()._strata(targets) if self._multilabel else targets.ravel()
-
-    def _row_errors(self, z: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        """The squared error, which a few confident mistakes sway less than they do the loss."""
-        if targets.ndim == 2:
-            return ((special.expit(z) - targets) ** 2).sum(1)
-        chances = np.exp(self._log_probabilities(z))
-        return (chances**2).sum(1) - 2 * chances[np.arange(len(z)), targets] + 1
-
-    def _calibrate(self, z: np.ndarray, held_out: Batch) -> None:
-        stacked = with_factor(self._ensemble.stacked, best_factor(z, *held_out[1:]))
-        self._ensemble = self._ensemble._replace(stacked=jax.device_put(stacked))
-
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags

@@ -5,25 +5,17 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
-from jaxnn import losses
 from jaxnn.activations import Activation
-from jaxnn.checks.arguments import by_name, number
-from jaxnn.checks.arrays import as_numbers
-from jaxnn.checks.batches import Batch
-from jaxnn.checks.targets import check_targets
-from jaxnn.checks.values import check_finite
-from jaxnn.sklearn.base import BaseMLP
-from jaxnn.sklearn.intervals import ErrorModel, fit_errors
-
-_MARGIN = 0.5  # predictions may pass the training targets by this share of their range
-_LOSSES = {"squared_error": "mse", "absolute_error": "mae"} | {
-    name: name for name in ("huber", "quantile", "poisson")
-}
+from jaxnn.checks.arguments import number
+from jaxnn.sklearn.base import BaseMLP, fitted
+from jaxnn.tabular.learning import Given
+from jaxnn.tabular.regression import Values
 
 
-class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
+class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP[Values]):
     """An ensemble of networks for one target or several.
 
     The other arguments and attributes are those of [`MLPClassifier`][jaxnn.sklearn.MLPClassifier],
@@ -42,8 +34,8 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
         target_scale_: For each target. The losses in `loss_curve_` are those of scaled targets.
     """
 
-    _target_range: np.ndarray  # the least and the greatest of the scaled targets in training
-    _errors: ErrorModel | None
+    target_shift_ = fitted("targets.shift")
+    target_scale_ = fitted("targets.scale")
 
     def __init__(
         self,
@@ -66,7 +58,7 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
         n_iter_no_change: int | str = "auto",
         shuffle: bool = True,
         warm_start: bool = False,
-        random_state: Any = None,
+        random_state: int | np.random.RandomState | None = None,
         verbose: bool | int = False,
     ) -> None:
         self.hidden_layer_sizes = hidden_layer_sizes
@@ -93,11 +85,16 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
     @available_if(lambda self: self.solver != "lm")
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train for one epoch on these rows. There is no such method with `solver="lm"`."""
-        return self._partial_fit(X, y, sample_weight)
+        return self._fit(Given(X, y, sample_weight), is_partial=True)
 
     def predict(self, X: Any) -> np.ndarray:
-        """Shaped (rows,) for one target, and otherwise (rows, targets)."""
-        return self._in_units_of_y(self._outputs(self._z(self._inputs(X))))
+        """Predict the targets.
+
+        Returns:
+            Shaped (rows,) for one target, and otherwise (rows, targets).
+        """
+        z, targets = self._z(self._inputs(X)), self._model.targets
+        return targets.decode(targets.activate(z))
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
         """A low and a high end, between which the target falls for `coverage` of new rows.
@@ -109,96 +106,27 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
             Shaped (rows, 2) for one target, and otherwise (rows, targets, 2).
         """
         coverage, inputs = number("coverage", coverage, below=1), self._inputs(X)
-        if self._errors is None:
+        targets, errors = self._model.targets, self._model.errors
+        if errors is None:
             raise ValueError(
                 "Intervals come from held-out rows, and this model has no record of any. Call fit "
                 "with early_stopping=True, on ten rows or more."
             )
-        ends = self._errors.interval(inputs, self._outputs(self._z(inputs)), coverage)
-        ends = ends.clip(0) if self.net_.loss == "poisson" else ends
-        return np.stack([self._in_units_of_y(ends[..., i]) for i in (0, 1)], -1)
+        ends = errors.interval(inputs, targets.activate(self._z(inputs)), coverage)
+        ends = ends.clip(0) if targets.are_counts else ends
+        return np.stack([targets.decode(ends[..., i]) for i in (0, 1)], -1)
 
     def jacobian(self, X: Any) -> np.ndarray:
-        """The slope of `predict` by each column, in the units of `y` for one unit of the column.
+        """The derivative of `predict` by each column, in the data's own units.
 
         Returns:
             Shaped (rows, columns) for one target, and otherwise (rows, targets, columns), with the
             columns in their training order. NaN for a category, a date or a missing value.
         """
-        z, slopes = self._z_and_slopes(X)
-        outputs, (low, high) = self._outputs(z), self._limits()
-        factor = self.target_scale_ * ((low < outputs) & (outputs < high))
-        slopes *= (factor * outputs if self.net_.loss == "poisson" else factor)[..., None]
-        return slopes[:, 0] if self.n_outputs_ == 1 else slopes
+        inputs = self._inputs(X)
+        return self._model.jacobian(inputs)
 
-    def _outputs(self, z: np.ndarray) -> np.ndarray:
-        z = z.astype(np.float64)
-        return (np.exp(z.clip(max=700)) if self.net_.loss == "poisson" else z).clip(*self._limits())
-
-    def _limits(self) -> tuple[np.ndarray, np.ndarray]:
-        """No output lies much beyond the training targets, however wild the input."""
-        low, high = self._target_range
-        return low - _MARGIN * (high - low), high + _MARGIN * (high - low)
-
-    def _in_units_of_y(self, outputs: np.ndarray) -> np.ndarray:
-        y = self.target_shift_ + self.target_scale_ * outputs
-        return y[:, 0] if self.n_outputs_ == 1 else y
-
-    def _row_errors(self, z: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        loss = self.net_.objective
-        return np.asarray(loss.function(z, targets, *loss.args))
-
-    def _calibrate(self, z: np.ndarray, held_out: Batch) -> None:
-        self._errors = fit_errors(held_out.x, self._outputs(z), *held_out[1:])
-
-    def _note_training(self, targets: np.ndarray) -> None:
-        low, high = self._target_range
-        self._target_range = np.array(
-            [np.minimum(low, targets.min(0)), np.maximum(high, targets.max(0))]
-        )
-        self._errors = None
-
-    def _learn_targets(self, y: Any, weight: np.ndarray | None, classes: Any) -> None:
-        y = _as_targets(y)
-        if weight is not None and len(weight) == len(y):
-            y, weight = y[weight > 0], weight[weight > 0]
-        else:
-            weight = None
-        shift = np.average(y, 0, weight)
-        scale = np.sqrt(np.average((y - shift) ** 2, 0, weight))
-        if self.loss == "poisson":  # a shift would change the loss, but a factor only scales it
-            shift, scale = np.zeros_like(shift), shift
-        elif self.loss != "squared_error":  # these are chosen for outliers, which inflate both
-            shift = np.median(y, 0)
-            typical = 1.5 * np.median(abs(y - shift), 0)
-            scale = np.where(typical > 0, typical, scale)
-        self.n_outputs_, self.target_shift_ = y.shape[1], shift
-        self._target_range = np.outer([np.inf, -np.inf], np.ones(y.shape[1]))  # empty, so far
-        self.target_scale_ = np.where(scale > 1e-14 * abs(shift), scale, np.maximum(abs(shift), 1))
-
-    def _targets(self, y: Any, weight: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
-        y = _as_targets(y)
-        if y.shape[1] != self.n_outputs_:
-            raise ValueError(f"y has {y.shape[1]} columns, but had {self.n_outputs_} in training.")
-        if self.loss == "poisson":
-            check_targets(y, "counts", self.n_outputs_)
-        return (y - self.target_shift_) / self.target_scale_, weight
-
-    def _loss(self) -> Any:
-        name = by_name("loss", self.loss, _LOSSES)
-        if name == "quantile":
-            return losses.quantile(number("quantile", self.quantile, below=1))
-        return losses.huber(self.delta) if name == "huber" else name
-
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.positive_only = self.loss == "poisson"
         return tags
-
-
-def _as_targets(y: Any) -> np.ndarray:
-    y = as_numbers("y", y).astype(np.float64)
-    if y.ndim not in (1, 2) or not y.size:
-        raise ValueError(f"y has shape {y.shape}. Give (rows,), or (rows, targets).")
-    check_finite("y", y, y.dtype, None, 0)
-    return y.reshape(len(y), -1)

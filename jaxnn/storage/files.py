@@ -10,14 +10,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 PathLike = str | os.PathLike[str]
 
 _TOKEN_DIGITS = 8
 
 
-def write_atomically(path: PathLike, *parts: Any) -> None:
+def write_atomically(path: PathLike, *parts: bytes | memoryview) -> None:
     """Write bytes, or contiguous arrays, end to end."""
     with _draft(path) as (target, file):
         file.writelines(parts)

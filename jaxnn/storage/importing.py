@@ -1,9 +1,9 @@
 """Networks that were trained in PyTorch or scikit-learn."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import jax
 import numpy as np
@@ -16,6 +16,11 @@ from jaxnn.network import MLP
 from jaxnn.normalisation import EPSILON, Norm, Running
 from jaxnn.parameters import Params, from_weights
 from jaxnn.runtime.devices import using_float64
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+T = TypeVar("T")
 
 _LOSS_AFTER = {"softmax": "cross_entropy", "sigmoid": "binary_cross_entropy", "exp": "poisson"}
 _FROM_SKLEARN = {"identity": "linear", "logistic": "sigmoid"}  # the other names are the same
@@ -102,7 +107,7 @@ def _cast(params: Params, dtype: DTypeLike) -> Params:
     return jax.tree.map(lambda leaf: np.array(leaf, dtype), params)
 
 
-def _in_float64(module: Any) -> Any:
+def _in_float64(module: "nn.Module") -> "nn.Module":
     """A copy in inference mode, since even reading a weight can change a module."""
     import torch
 
@@ -117,7 +122,7 @@ def _trial_rows(inputs: int) -> np.ndarray:
     return np.random.default_rng(0).normal(size=(32, inputs)) * np.logspace(-3, 5, 32)[:, None]
 
 
-def _run(module: Any, x: np.ndarray) -> np.ndarray:
+def _run(module: "nn.Module", x: np.ndarray) -> np.ndarray:
     import torch
 
     try:
@@ -163,7 +168,7 @@ class _Block:
         return Layer(w, None, norm._replace(running=running))
 
 
-def _blocks(sequential: Any) -> list[_Block]:
+def _blocks(sequential: "nn.Module") -> list[_Block]:
     blocks: list[_Block] = []
     previous = len(_ORDER)  # so that only a Linear can come first
     for module in _modules(sequential):
@@ -200,7 +205,7 @@ def _blocks(sequential: Any) -> list[_Block]:
     return blocks
 
 
-def _modules(module: Any) -> Iterator[Any]:
+def _modules(module: "nn.Module") -> Iterator["nn.Module"]:
     if _is(module, "Sequential"):
         for child in module:
             yield from _modules(child)
@@ -208,7 +213,7 @@ def _modules(module: Any) -> Iterator[Any]:
         yield module
 
 
-def _is(module: Any, name: str) -> bool:
+def _is(module: "nn.Module", name: str) -> bool:
     """A subclass counts, unless it computes something else."""
     from torch import nn
 
@@ -216,7 +221,7 @@ def _is(module: Any, name: str) -> bool:
     return isinstance(module, kind) and type(module).forward is kind.forward
 
 
-def _role(module: Any) -> str:
+def _role(module: "nn.Module") -> str:
     if _is(module, "Linear"):
         return "linear"
     if _is(module, "BatchNorm1d") and module.track_running_stats:
@@ -230,7 +235,7 @@ def _role(module: Any) -> str:
 
 
 # Each module, the settings that it must have, and its twin.
-_ACTIVATIONS: list[tuple[str, dict[str, Any], str]] = [
+_ACTIVATIONS: list[tuple[str, Mapping[str, object], str]] = [
     *((name, {}, name.lower()) for name in ("ReLU", "Tanh", "Sigmoid", "SELU", "SiLU", "Mish")),
     *(("Softmax", {"dim": dim}, "softmax") for dim in (None, 1, -1)),
     ("LeakyReLU", {"negative_slope": 0.01}, "leaky_relu"),
@@ -241,7 +246,7 @@ _ACTIVATIONS: list[tuple[str, dict[str, Any], str]] = [
 ]
 
 
-def _activation(module: Any) -> str:
+def _activation(module: "nn.Module") -> str:
     for name, settings, twin in _ACTIVATIONS:
         if _is(module, name) and all(getattr(module, k) == v for k, v in settings.items()):
             return twin
@@ -253,10 +258,10 @@ def _activation(module: Any) -> str:
     )
 
 
-def _numbers(**tensors: Any) -> dict[str, np.ndarray]:
+def _numbers(**tensors: "Tensor | None") -> dict[str, np.ndarray]:
     """Those that exist, in NumPy."""
     return {name: each.numpy(force=True) for name, each in tensors.items() if each is not None}
 
 
-def _one_if_equal(values: list[Any], default: Any) -> Any:
+def _one_if_equal(values: list[T], default: T) -> list[T] | T:
     return values if len(set(values)) > 1 else next(iter(values), default)

@@ -4,20 +4,26 @@ import json
 import os
 import time
 from contextlib import ExitStack
-from typing import Any
+from types import EllipsisType
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import PyTree
 
 from jaxnn import storage
+from jaxnn.checks.arrays import NumArray
 from jaxnn.parameters import named_leaves
 from jaxnn.randomness import is_typed_key
 from jaxnn.storage.files import PathLike, check_writable, locked, remove_drafts
+from jaxnn.storage.models import Json
 from jaxnn.training.driver import Run
 from jaxnn.training.identity import differences, identify
 from jaxnn.training.settings import Settings
 from jaxnn.training.state import TrainState
+
+T = TypeVar("T")
 
 _TRAINING_PER_WRITE = 10  # short epochs share a write, to keep writing near a tenth of the time
 _COUNTERS = "best_epoch", "lowest_epoch", "first_loss", "converged"
@@ -45,7 +51,7 @@ class Checkpoint(ExitStack):
         if saved := self.processes.from_leader(storage.read_file(self.path) if exists else None):
             state = self._read(state, *saved)
             self.saved_epoch = state.epoch
-        if leads and self.run.going(state).any():
+        if leads and self.run.active(state).any():
             if lock_error:
                 raise lock_error
             check_writable(self.path)
@@ -81,6 +87,8 @@ class Checkpoint(ExitStack):
             raise self._refusal("is a saved model, not a checkpoint (to train on, pass params=)")
         try:
             saved, network = json.loads(metadata["checkpoint"]), json.loads(metadata["network"])
+            _rename(saved["run"]["optimizer"]["state"], "")
+            _rename(tensors, "optimizer.")
             if found := differences(self.run, self.identity, saved["run"], network):
                 raise self._refusal(f"is the checkpoint of another run: {'; '.join(found)}")
             if int(metadata["format_version"]) < 3:
@@ -95,7 +103,7 @@ class Checkpoint(ExitStack):
         )
 
 
-def _stacked(state: TrainState) -> dict[str, Any]:
+def _stacked(state: TrainState) -> dict[str, PyTree]:
     """The arrays that have an axis of members, under their names in the file."""
     return {
         "params": state.params,
@@ -105,7 +113,14 @@ def _stacked(state: TrainState) -> dict[str, Any]:
     }
 
 
-def _upgrade(saved: dict[str, Any], tensors: dict[str, np.ndarray], start: TrainState) -> None:
+def _rename(arrays: dict[str, T], prefix: str) -> None:
+    """Format 3 had other names for two parts of Levenberg-Marquardt's state."""
+    for old, new in ("emphasis", "output_weights"), ("misfits", "residual_norms"):
+        if prefix + old in arrays:
+            arrays[prefix + new] = arrays.pop(prefix + old)
+
+
+def _upgrade(saved: Json, tensors: dict[str, np.ndarray], start: TrainState) -> None:
     """Add what formats 1 and 2 did not store."""
     saved["progress"] |= {"converged": False, "lowest_epoch": saved["progress"]["best_epoch"]}
     known = saved["run"]["settings"] | {"warm_up": 0.25}
@@ -113,14 +128,14 @@ def _upgrade(saved: dict[str, Any], tensors: dict[str, np.ndarray], start: Train
         tensors[f"recipe.{name}"] = np.array(known.get(name, fresh[0]))
 
 
-def _restore(start: TrainState, counters: dict[str, Any], tensors: dict[str, Any]) -> TrainState:
+def _restore(start: TrainState, counters: Json, tensors: dict[str, np.ndarray]) -> TrainState:
     """Fill a first state with what was saved."""
 
-    def saved(like: Any, axis: Any) -> Any:
+    def saved(like: T, axis: EllipsisType | None) -> T:
         leaves = [_as_saved(tensors[name][axis], leaf) for name, leaf in named_leaves(like).items()]
         return jax.tree.unflatten(jax.tree.structure(like), leaves)
 
-    counted: dict[str, Any] = {name: np.array([counters[name]]) for name in _COUNTERS}
+    counted: dict[str, PyTree] = {name: np.array([counters[name]]) for name in _COUNTERS}
     state = start._replace(**counted)
     arrays = saved(_stacked(state._replace(best_params=state.params)), np.newaxis)
     # The scaling is saved because a loader that augments its rows measures another each time.
@@ -151,7 +166,7 @@ def _to_host(leaf: jax.Array) -> np.ndarray:
     return array if array.dtype.kind in "biuf" else array.astype(np.float32)
 
 
-def _as_saved(array: np.ndarray, like: Any) -> Any:
+def _as_saved(array: np.ndarray, like: NumArray) -> NumArray:
     if is_typed_key(like):
         return jax.random.wrap_key_data(jnp.asarray(array), impl=jax.random.key_impl(like))
     array = array.astype(like.dtype)

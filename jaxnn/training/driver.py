@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 import jax
 import numpy as np
+import optax
 from tqdm import tqdm
 
 from jaxnn.data.dataset import Dataset
@@ -16,14 +17,63 @@ from jaxnn.network import MLP
 from jaxnn.parameters import Params, with_layers
 from jaxnn.runtime import members
 from jaxnn.runtime.signals import exiting_on_sigterm, uninterrupted
-from jaxnn.training.results import EpochReport, FitResult
-from jaxnn.training.state import TrainState
-from jaxnn.training.stopping import EarlyStopping
+from jaxnn.training.state import EarlyStopping, TrainState
 from jaxnn.training.validation import Validation
 
 QUIET_SECONDS = 3.0  # shorter runs show no progress bar, unless asked to
 
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class FitResult:
+    """A trained network's parameters, and how training went.
+
+    Attributes:
+        params: The parameters after the last epoch or, with validation, after the best one.
+        history: One value an epoch. `"loss"` is the mean over the epoch's rows, each taken just
+            before its step. Validation adds `"val_loss"`, and `"val_accuracy"` or `"val_r2"`.
+        epoch: The epoch that `params` comes from, counting from 1. It is 0 if none finished.
+        opt_state: The optimiser's state after the last epoch, as a schedule-free optimiser's
+            `eval_params` needs it. With validation, `params` may be from an earlier epoch.
+    """
+
+    params: Params
+    history: dict[str, list[float]]
+    epoch: int
+    opt_state: optax.OptState = None
+
+    def __repr__(self) -> str:
+        at_epoch = {name: values[self.epoch - 1] for name, values in self.history.items() if values}
+        figures = "".join(f", {name}={value:.4g}" for name, value in at_epoch.items())
+        return f"FitResult(epoch={self.epoch}{figures}, params=..., history=...)"
+
+
+@dataclass(frozen=True)
+class EpochReport:
+    """What a callback receives after each epoch.
+
+    Attributes:
+        epoch: The epoch just finished, counting from 1.
+        metrics: That epoch's entries of `history`.
+        params: The parameters now, ready for `predict` or `save`.
+    """
+
+    epoch: int
+    metrics: dict[str, float]
+    params: Params
+
+
+class DivergenceError(FloatingPointError):
+    """The loss or the weights blew up during `fit`.
+
+    Attributes:
+        result: The run up to its last finished epoch. From `fit_many`, a list of them.
+    """
+
+    result: FitResult | list[FitResult]
+
+
 Callback = Callable[[EpochReport], object]
 
 
@@ -34,12 +84,12 @@ class Solver(Protocol):
     def steps_an_epoch(self) -> int: ...
 
     def step(
-        self, state: TrainState, most_epochs: int, going: np.ndarray, tick: Callable[[int], object]
+        self, state: TrainState, most_epochs: int, active: np.ndarray, tick: Callable[[int], object]
     ) -> tuple[TrainState, np.ndarray]:
         """Run from one epoch up to `most_epochs`, calling `tick` with each few steps taken.
 
         Return the state with its new `params` and `opt_state`, and the losses, shaped (members,
-        epochs). The given state's arrays must stay valid. Only the members `going` matter.
+        epochs). The given state's arrays must stay valid. Only the members `active` matter.
         """
 
     def model(self, state: TrainState) -> Params:
@@ -62,7 +112,7 @@ class Run:
     stopping: EarlyStopping
     frozen: dict[int, Layer] = field(default_factory=dict)  # as given: scaling would round them
 
-    def going(self, state: TrainState) -> np.ndarray:
+    def active(self, state: TrainState) -> np.ndarray:
         """Which members are not finished."""
         return (state.epochs < self.epochs) & ~(state.converged | self.stopping.has_given_up(state))
 
@@ -78,16 +128,25 @@ class Run:
         latest = self.solver.model(state)
         return members.select(state.best_epoch > 0, state.best_params or latest, latest)
 
+    def histories(self, state: TrainState) -> list[dict[str, list[float]]]:
+        names, curves = (
+            ("loss", *(self.validation.names if self.validation else ())),
+            state.curves(),
+        )
+        return [
+            {name: curves[name][member, :epochs].tolist() if epochs else [] for name in names}
+            for member, epochs in enumerate(state.epochs)
+        ]
+
     def results(self, state: TrainState) -> list[FitResult]:
-        names = "loss", *(self.validation.names if self.validation else ())
-        curves, opt_state = state.curves(), self.data.devices.collect(state.opt_state)
-        results = []
-        for i, params in enumerate(self.for_raw_inputs(state, self.best(state))):
-            ran = state.epochs[i]
-            history: Any = {name: curves[name][i, :ran].tolist() if ran else [] for name in names}
-            epoch = int(state.best_epoch[i] or ran)
-            results.append(FitResult(params, history, epoch, members.take(opt_state, i)))
-        return results
+        opt_state = self.data.devices.collect(state.opt_state)
+        each = zip(self.for_raw_inputs(state, self.best(state)), self.histories(state), strict=True)
+        return [
+            FitResult(
+                *pair, int(state.best_epoch[i] or state.epochs[i]), members.take(opt_state, i)
+            )
+            for i, pair in enumerate(each)
+        ]
 
 
 def train(
@@ -105,7 +164,7 @@ def train(
     most_epochs = 1 if has_callback or run.validation else run.epochs
     try:
         with exiting_on_sigterm(saves=False, waits=False), _progress_bar(run, state, show) as bar:
-            while run.going(state).any():
+            while run.active(state).any():
                 state = _advance(run, state, most_epochs, bar.update)
                 _label(bar, run, state)
                 if checkpoint:
@@ -128,22 +187,24 @@ def train(
         raise
 
 
-def _advance(run: Run, before: TrainState, most_epochs: int, tick: Any) -> TrainState:
+def _advance(
+    run: Run, before: TrainState, most_epochs: int, tick: Callable[[int], object]
+) -> TrainState:
     """Train for an epoch or a few, validate, and note the best."""
-    going = run.going(before)
-    state, losses = run.solver.step(before, most_epochs, going, tick)
+    active = run.active(before)
+    state, losses = run.solver.step(before, most_epochs, active, tick)
     params, opt_state = members.select(
-        going, (state.params, state.opt_state), (before.params, before.opt_state)
+        active, (state.params, state.opt_state), (before.params, before.opt_state)
     )
-    epochs = before.epochs + going * losses.shape[1]
+    epochs = before.epochs + active * losses.shape[1]
     state = state._replace(params=params, opt_state=opt_state, epochs=epochs)
     state.history.setdefault("loss", []).extend(losses.T)
     if run.validation is None:
         return state
     model = run.solver.model(state)
-    for name, values in run.validation.score(model, state.scaling, going).items():
+    for name, values in run.validation.score(model, state.scaling, active).items():
         state.history.setdefault(name, []).append(values)
-    return run.stopping.judge(state, model, going)
+    return run.stopping.judge(state, model, active)
 
 
 def _asks_to_stop(callback: Callback | None, run: Run, state: TrainState) -> bool:

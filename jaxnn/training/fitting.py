@@ -10,17 +10,16 @@ from jax.sharding import Mesh
 from jax.typing import DTypeLike
 
 from jaxnn.checks.arguments import flag, one_or_several
-from jaxnn.data.outliers import warn_of_outlier
+from jaxnn.data.scaling import warn_of_outlier
 from jaxnn.network import MLP
 from jaxnn.parameters import Params
 from jaxnn.runtime.devices import Devices
 from jaxnn.runtime.signals import exiting_on_sigterm
 from jaxnn.storage.files import PathLike
 from jaxnn.training.checkpoints import Checkpoint
-from jaxnn.training.driver import Callback, train
+from jaxnn.training.driver import Callback, FitResult, train
 from jaxnn.training.identity import check_agreement
 from jaxnn.training.planning import plan
-from jaxnn.training.results import FitResult
 from jaxnn.training.settings import Settings, checked
 
 MAX_MODELS = 4096

@@ -1,7 +1,6 @@
 """What makes two calls of `fit` the same run: to resume one, or to share it among processes."""
 
 import hashlib
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,14 +14,16 @@ from jaxnn.network import MLP
 from jaxnn.parameters import Params, blank_params, named_leaves
 from jaxnn.runtime.processes import ProcessGroup
 from jaxnn.storage import describe
+from jaxnn.storage.models import Json
 from jaxnn.training.driver import Run
 from jaxnn.training.recipe import GivenOptimizer
 from jaxnn.training.settings import Settings
+from jaxnn.training.steps import Carry
 
 _FIRST_STEPS, _LATER_STEPS = 4, 32  # of an optimiser's trial
 
 
-def identify(run: Run, settings: Settings, opt_state: Any) -> dict[str, Any]:
+def identify(run: Run, settings: Settings, opt_state: optax.OptState) -> Json:
     """Everything that decides the run's result, besides the network, as JSON values."""
     named = {
         "the number of rows in the data": run.data.statistics.rows,
@@ -53,7 +54,7 @@ def identify(run: Run, settings: Settings, opt_state: Any) -> dict[str, Any]:
 
 
 def check_agreement(
-    processes: ProcessGroup, net: MLP, settings: Settings, given: dict[str, Any]
+    processes: ProcessGroup, net: MLP, settings: Settings, given: dict[str, object]
 ) -> None:
     """Refuse processes whose calls differ in more than their rows. `given` has the options."""
     if processes.size == 1:
@@ -81,9 +82,7 @@ def check_agreement(
                 )
 
 
-def differences(
-    run: Run, ours: dict[str, Any], saved: dict[str, Any], network: dict[str, Any]
-) -> list[str]:
+def differences(run: Run, ours: Json, saved: Json, network: Json) -> list[str]:
     """How a saved identity and network differ from this run's, in words."""
     found = _unequal(network, describe(run.net), "the network's ")
     found += _unequal({"frozen": []} | saved["settings"], ours["settings"])
@@ -144,8 +143,8 @@ def _trial_steps(net: MLP, recipe: GivenOptimizer, counts: jax.Array) -> jax.Arr
     def bowl(point: Params) -> jax.Array:
         return optax.tree.norm(point, squared=True) / 2  # its gradient is the point itself
 
-    def step(state: tuple[Params, Any], count: jax.Array) -> tuple[tuple[Params, Any], jax.Array]:
-        def skip_ahead(path: Any, leaf: jax.Array) -> jax.Array:
+    def step(state: Carry, count: jax.Array) -> tuple[Carry, jax.Array]:
+        def skip_ahead(path: jax.tree_util.KeyPath, leaf: jax.Array) -> jax.Array:
             is_count = getattr(path[-1], "name", None) == "count"
             return jnp.where(count < 0, leaf, count.astype(leaf.dtype)) if is_count else leaf
 
@@ -160,7 +159,7 @@ def _trial_steps(net: MLP, recipe: GivenOptimizer, counts: jax.Array) -> jax.Arr
     return jax.lax.scan(step, (ones, optimizer.init(ones)), counts)[1]
 
 
-def _unequal(saved: dict[str, Any], ours: dict[str, Any], prefix: str = "") -> list[str]:
+def _unequal(saved: Json, ours: Json, prefix: str = "") -> list[str]:
     return [
         f"{prefix}{name} was {saved[name]} and is now {ours[name]}"
         for name in saved
@@ -168,7 +167,7 @@ def _unequal(saved: dict[str, Any], ours: dict[str, Any], prefix: str = "") -> l
     ]
 
 
-def _optimizer_differences(saved: dict[str, Any], ours: dict[str, Any]) -> list[str]:
+def _optimizer_differences(saved: Json, ours: Json) -> list[str]:
     if saved["state"] != ours["state"]:
         return ["the optimizer has another structure"]
     if not _are_close(saved["trial"], ours["trial"][: len(saved["trial"])]):  # format 2 has fewer

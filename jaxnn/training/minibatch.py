@@ -1,31 +1,32 @@
 """Mini-batch descent, from the host's side: feed the compiled loop, and watch for divergence."""
 
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxnn.data.batching import Batching
-from jaxnn.data.chunks import Chunk
+from jaxnn.checks.arrays import NumArray
+from jaxnn.data.batching import Batching, Chunk
 from jaxnn.data.scaling import Scaling
 from jaxnn.delta_rule import backprop
 from jaxnn.descent import check_batch_size
 from jaxnn.network import MLP
 from jaxnn.parameters import MANY_WEIGHTS, Params
 from jaxnn.runtime import members
-from jaxnn.runtime.pacing import Pacer
+from jaxnn.runtime.processes import ProcessGroup
+from jaxnn.training.driver import DivergenceError
 from jaxnn.training.recipe import GivenOptimizer, Recipe
-from jaxnn.training.results import DivergenceError
 from jaxnn.training.state import TrainState
-from jaxnn.training.steps import start_optimizer, train_steps
+from jaxnn.training.steps import MOST_STEPS_A_CALL, Carry, start_optimizer, train_steps
 
 BLOW_UP = 1e6  # a loss this many times what the start and the targets explain has diverged
 MAX_STEPS = 2**31 - 1  # optax counts steps in 32 bits
 
 Tick = Callable[[int], object]
+SECONDS_A_CALL = 0.6  # Python sees Ctrl-C, and the progress bar moves, only between calls
 
 
 class Descent:
@@ -69,19 +70,14 @@ class Descent:
             opt_state = jax.tree.map(lambda like: np.zeros((count, *like.shape), like.dtype), one)
         return TrainState.start(params, opt_state, recipe, scaling)
 
-    def compile(self, state: TrainState) -> None:
-        """Have the loop compiled, by calling it for no steps."""
-        _, chunk = next(replace(self.batching, shuffle=False).resident(0))
-        self._call(state, (state.params, state.opt_state), chunk, (0, 0), None)
-
     def model(self, state: TrainState) -> Params:
         return state.recipe.model(state.params, state.opt_state)
 
     def step(
-        self, state: TrainState, most_epochs: int, going: np.ndarray, tick: Tick
+        self, state: TrainState, most_epochs: int, active: np.ndarray, tick: Tick
     ) -> tuple[TrainState, np.ndarray]:
         if self.batching.data.source.streamed:
-            return self._step_on_stream(state, going, tick)
+            return self._step_on_stream(state, active, tick)
         if state.epoch not in self._current[0]:
             self._coming = self._coming or self.batching.resident(state.epoch)
             self._current = next(self._coming)
@@ -91,27 +87,27 @@ class Descent:
         first = (state.epoch - epochs.start) * steps
         chunk = chunk._replace(steps=range(first, first + count * steps))
         try:
-            return self._train(state, [chunk], count, going, tick)
+            return self._train(state, [chunk], count, active, tick)
         except DivergenceError:
             if count == 1:
                 raise
             self._has_diverged = True  # take the same steps again, to find the epoch
-        return self.step(state, 1, going, tick)
+        return self.step(state, 1, active, tick)
 
     def _step_on_stream(
-        self, state: TrainState, going: np.ndarray, tick: Tick
+        self, state: TrainState, active: np.ndarray, tick: Tick
     ) -> tuple[TrainState, np.ndarray]:
         """Members that each have their own order cannot share a stream, so they take turns."""
         if (count := len(self.batching.order_keys)) == 1:
             with closing(self.batching.streamed(state.epoch)) as chunks:
-                return self._train(state, chunks, 1, going, tick)
+                return self._train(state, chunks, 1, active, tick)
         turns = []
-        for member, alone in enumerate(np.eye(count, dtype=bool) & going):
+        for member, alone in enumerate(np.eye(count, dtype=bool) & active):
             own, losses = self._moving(state, slice(member, member + 1)), np.zeros((1, 1))
             if alone.any():
                 with closing(self.batching.for_member(member).streamed(state.epoch)) as chunks:
-                    own_tick = tick if member == going.argmax() else lambda steps: None
-                    own, losses = self._train(own, chunks, 1, going[[member]], own_tick, member)
+                    own_tick = tick if member == active.argmax() else lambda steps: None
+                    own, losses = self._train(own, chunks, 1, active[[member]], own_tick, member)
             turns.append((own.params, own.opt_state, own.first_loss, losses))
         params, opt_state, first_loss, losses = members.join(turns)
         return state._replace(params=params, opt_state=opt_state, first_loss=first_loss), losses
@@ -125,25 +121,25 @@ class Descent:
         state: TrainState,
         chunks: Iterable[Chunk],
         epochs: int,
-        going: np.ndarray,
+        active: np.ndarray,
         tick: Tick,
         first_member: int = 0,
     ) -> tuple[TrainState, np.ndarray]:
         """Take every step of `chunks`. Return the mean losses too, shaped (members, epochs)."""
 
         def check(is_sound: np.ndarray, losses: np.ndarray) -> None:
-            if (has_failed := going & ~is_sound).any():
+            if (has_failed := active & ~is_sound).any():
                 member = int(has_failed.argmax())
                 raise self._divergence(state, member, first_member + member, losses[member])
 
         first_loss = state.first_loss
         moving = self.devices.replicate((state.params, state.opt_state))
-        total, rows = np.zeros((len(going), epochs)), np.zeros(epochs)
+        total, rows = np.zeros((len(active), epochs)), np.zeros(epochs)
         for chunk in chunks:
             sizes, steps = chunk.sizes, chunk.steps
-            losses = np.empty((len(going), len(steps)), chunk.data.x.dtype)
+            losses = np.empty((len(active), len(steps)), chunk.data.x.dtype)
             for start, stop in self.pacer.spans(steps):
-                moving, values, finite = self._call(state, moving, chunk, (start, stop), going)
+                moving, values, finite = self._call(state, moving, chunk, (start, stop), active)
                 values = np.asarray(values)[:, : stop - start]
                 losses[:, start - steps.start : stop - steps.start] = values
                 first_loss = np.where(np.isnan(first_loss), values[:, 0], first_loss)
@@ -160,15 +156,20 @@ class Descent:
         ), total / rows
 
     def _call(
-        self, state: TrainState, moving: Any, chunk: Chunk, span: tuple[int, int], going: Any
-    ) -> Any:
+        self,
+        state: TrainState,
+        moving: Carry,
+        chunk: Chunk,
+        span: tuple[int, int],
+        active: np.ndarray,
+    ) -> tuple[Carry, NumArray, NumArray]:
         return members.for_each(
             train_steps,
             self.hardware,
             (self.net, self.hardware, state.scaling, chunk.data, chunk.sizes, *span),
             (state.recipe, moving, chunk.order, chunk.member_weights, chunk.seeds),
             most_together=self.most_together,
-            going=going,
+            active=active,
         )
 
     def _divergence(
@@ -196,3 +197,26 @@ class Descent:
             if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(outcome)):
                 return False
         return True
+
+
+class Pacer:
+    """Cuts steps into calls that each take up to about `SECONDS_A_CALL`."""
+
+    def __init__(self, processes: ProcessGroup, seconds_a_step: float) -> None:
+        """`seconds_a_step` is a cautious guess, for the first call."""
+        self.processes, self.steps_a_call = processes, _steps_for(seconds_a_step)
+
+    def spans(self, steps: range) -> Iterator[tuple[int, int]]:
+        """The caller must wait for each span's result before it asks for the next."""
+        start = steps.start
+        self.processes.meet()
+        while start < steps.stop:
+            stop, began = min(steps.stop, start + self.steps_a_call), time.perf_counter()
+            yield start, stop
+            own = _steps_for((time.perf_counter() - began) / (stop - start))
+            self.steps_a_call = min(self.processes.share(own))  # all must make the same calls
+            start = stop
+
+
+def _steps_for(seconds_a_step: float) -> int:
+    return min(MOST_STEPS_A_CALL, 1 + int(SECONDS_A_CALL / max(seconds_a_step, 1e-9)))

@@ -1,69 +1,63 @@
 """From the settings of a `fit` to its run and first state, with the defaults filled in."""
 
+import warnings
 from dataclasses import replace
 from typing import Any
 
+import jax
 import numpy as np
+import optax
 
 from jaxnn.data.batching import Batching
 from jaxnn.data.dataset import Dataset, open_dataset
 from jaxnn.data.scaling import Scaling, measure_scaling
-from jaxnn.data.sources import Loader, open_source
+from jaxnn.data.sources import Loader, UserRows, open_source
 from jaxnn.network import MLP, TrainingMLP
-from jaxnn.parameters import MANY_WEIGHTS, Params, draw_params, is_measured
+from jaxnn.parameters import MANY_WEIGHTS, Params, blank_params, draw_params, is_measured
 from jaxnn.runtime import members
 from jaxnn.runtime.devices import Devices
+from jaxnn.training import full_batch
 from jaxnn.training import recipe as defaults
-from jaxnn.training.driver import Run
-from jaxnn.training.head_start import head_start
+from jaxnn.training.driver import Run, Solver
 from jaxnn.training.minibatch import Descent
-from jaxnn.training.recipe import DefaultRecipe, GivenOptimizer, Recipe
-from jaxnn.training.second_order import solver as second_order
-from jaxnn.training.second_order.lbfgs import with_whole_batches
+from jaxnn.training.recipe import DefaultRecipe, GivenOptimizer, Recipe, warm_step_sizes
 from jaxnn.training.settings import Settings
-from jaxnn.training.state import TrainState
-from jaxnn.training.stopping import EarlyStopping
+from jaxnn.training.state import EarlyStopping, TrainState
 from jaxnn.training.validation import open_validation
-from jaxnn.training.warm_start import step_sizes
+
+LBFGS_ITERATIONS = 1000
 
 
 def plan(
-    net: MLP, settings: Settings, devices: Devices, rows: tuple[Any, ...], validation: Any
+    net: MLP, settings: Settings, devices: Devices, rows: UserRows, validation: Any
 ) -> tuple[Run, TrainState, Settings]:
     """Read `rows`, which is `(x, y, sample_weight)`. The settings come back filled in."""
     if settings.solver == "lm":
-        return second_order.plan(net, settings, devices, rows, validation)
-    source = open_source(net, settings.dtype, devices, rows)
-    measured = "xy" if settings.optimizer is None else "x" if _rounds(net, devices) else ""
-
-    def compile_for(stand_in: Dataset) -> None:
-        solver, state, _ = _descent(net, settings, stand_in)
-        solver.compile(state)
-
-    kind = net, settings.batch_size, id(settings.optimizer)
-    with head_start(compile_for, source, devices, kind) as is_compiling:
-        data = open_dataset(source, devices, measured)
-        held_out = None if validation is None else open_validation(data, validation)
-        solver, state, filled = _descent(net, settings, data)
-        if is_compiling:
-            data.on_device()
-    epochs, stopping = solver.batching.epochs, EarlyStopping(settings.patience)
-    run = Run(net, data, solver, epochs, held_out, stopping, settings.frozen_layers)
-    return run, state, filled
+        data, solver, state = full_batch.start(net, settings, devices, rows)
+        settings = replace(settings, epochs=settings.epochs or full_batch.DEFAULT_ITERATIONS)
+    else:
+        measured = "xy" if settings.optimizer is None else "x" if _rounds(net, devices) else ""
+        data = open_dataset(open_source(net, settings.dtype, devices, rows), devices, measured)
+        batching = _batching(settings := _with_whole_batches(net, settings, data), data)
+        settings = _with_defaults(net, settings, batching)
+        solver, state = _descent(net, settings, batching)
+    held_out = None if validation is None else open_validation(data, validation)
+    epochs, stopping = settings.epochs or 0, EarlyStopping(settings.patience)
+    return (
+        Run(net, data, solver, epochs, held_out, stopping, settings.frozen_layers),
+        state,
+        settings,
+    )
 
 
-def _descent(net: MLP, settings: Settings, data: Dataset) -> tuple[Descent, TrainState, Settings]:
-    settings = with_whole_batches(net, settings, data)
-    batching = _batching(settings, data)
-    filled = _with_defaults(net, settings, batching)
-    recipe, scaling = _recipe(net, filled, batching)
+def _descent(net: MLP, settings: Settings, batching: Batching) -> tuple[Solver, TrainState]:
+    data, (recipe, scaling) = batching.data, _recipe(net, settings, batching)
     is_centred = _rounds(net, data.devices) and (bool(scaling and net.bias) or _is_centred(data))
     # Frozen statistics that were never measured are of no use, so there each batch's own serve.
     fixed = tuple(i for i, layer in settings.frozen_layers.items() if is_measured(layer))
     form = TrainingMLP.like(net, centred=is_centred, frozen=settings.frozen, fixed_statistics=fixed)
     solver = Descent(form, batching)
-    params = _first_params(net, settings, scaling, solver)
-    return solver, solver.init(params, recipe, scaling), filled
+    return solver, solver.init(_first_params(net, settings, scaling, solver), recipe, scaling)
 
 
 def _rounds(net: MLP, devices: Devices) -> bool:
@@ -110,7 +104,7 @@ def _recipe(net: MLP, settings: Settings, batching: Batching) -> tuple[Recipe, S
     recipe = DefaultRecipe(*(np.array(each, settings.dtype) for each in numbers))
     scaling = measure_scaling(net, batching.data)
     if settings.params is not None:
-        sizes = step_sizes(net, settings.params, scaling, batching.data.statistics.sample)
+        sizes = warm_step_sizes(net, settings.params, scaling, batching.data.statistics.sample)
         scaling = scaling._replace(step_sizes=sizes)
     return recipe, scaling
 
@@ -126,10 +120,41 @@ def _first_params(net: MLP, settings: Settings, scaling: Scaling | None, solver:
     )
 
 
-def _draw(net: MLP, scaling: Scaling | None, zero: Any, key: Any) -> Params:
+def _draw(net: MLP, scaling: Scaling | None, zero: np.floating, key: np.ndarray) -> Params:
     params = draw_params(net, key, None, zero.dtype)
     return scaling.start(params) if scaling else params
 
 
-def _given_or(values: tuple[Any, ...], default: float) -> tuple[float, ...]:
+def _given_or(values: tuple[float | None, ...], default: float) -> tuple[float, ...]:
     return tuple(default if value is None else value for value in values)
+
+
+def _with_whole_batches(net: MLP, settings: Settings, data: Dataset) -> Settings:
+    """If the optimiser is L-BFGS, make all the rows the default batch.
+
+    It learns the curvature from how the gradient changes, so every step must see the same loss.
+    """
+    if settings.optimizer is None or not _is_lbfgs(net, settings.optimizer):
+        return settings
+    rows = data.statistics.rows
+    if not data.source.streamed and settings.batch_size is None:
+        settings = replace(settings, batch_size=rows)
+    size = data.statistics.largest_batch if isinstance(data.source, Loader) else settings.batch_size
+    if size and size >= rows:
+        settings = replace(settings, epochs=settings.epochs or LBFGS_ITERATIONS)
+        if not any(layer.dropout for layer in net.plan):
+            return settings
+    warnings.warn(
+        "L-BFGS stalls if the loss changes from step to step, as it does with batches or dropout. "
+        "Give it all the rows as one batch, without dropout, or use solver='lm'.",
+        stacklevel=4,
+    )
+    return settings
+
+
+def _is_lbfgs(net: MLP, optimizer: optax.GradientTransformation) -> bool:
+    def is_memory(node: object) -> bool:
+        return isinstance(node, optax.ScaleByLBFGSState)
+
+    state = jax.eval_shape(optimizer.init, blank_params(net))
+    return any(map(is_memory, jax.tree.leaves(state, is_memory)))

@@ -6,15 +6,23 @@ from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 
+from jaxnn.checks.arrays import NumArray
 from jaxnn.data.scaling import Scaling
-from jaxnn.layers import Layer
+from jaxnn.data.statistics import Sample
+from jaxnn.layers import Layer, LayerPlan
 from jaxnn.network import MLP
-from jaxnn.parameters import Params, decay_mask
+from jaxnn.parameters import VARIANCES, Params, decay_mask, dtype_of, with_layers
+from jaxnn.runtime.compiling import capacity, padded
+from jaxnn.runtime.devices import local
+from jaxnn.runtime.prediction import outputs_of
 
 WARM_UP = 0.25  # the usual share of the steps over which the rate rises
+_SMALLEST_INPUT = 1e-4  # the size that a constant input's weights count as having
+_LEAST = 0.03  # of a factor on a whole layer's steps, so that it can still learn
 
 
 def default_batch_size(rows: int) -> int:
@@ -53,17 +61,17 @@ class Recipe(Protocol):
 
     def optimizer(self, net: MLP, scaling: Any) -> optax.GradientTransformation: ...
 
-    def model(self, params: Params, opt_state: Any) -> Params:
+    def model(self, params: Params, opt_state: optax.OptState) -> Params:
         """The parameters to score and return."""
 
 
 class DefaultRecipe(NamedTuple):
     """AdamW with a linear rise and fall."""
 
-    learning_rate: Any
-    weight_decay: Any
-    steps: Any
-    warm_up: Any
+    learning_rate: NumArray
+    weight_decay: NumArray
+    steps: NumArray
+    warm_up: NumArray
 
     def optimizer(self, net: MLP, scaling: Scaling) -> optax.GradientTransformation:
         # Adam's epsilon and its squares assume gradients of a modest size, whatever y's units.
@@ -82,10 +90,10 @@ class DefaultRecipe(NamedTuple):
             _multiply_each(scaling.step_sizes),
         )
 
-    def model(self, params: Params, opt_state: Any) -> Params:
+    def model(self, params: Params, opt_state: optax.OptState) -> Params:
         return params
 
-    def _rate(self, step: Array) -> Array:
+    def _rate(self, step: Array) -> NumArray:
         # optax's schedules need fixed lengths, so each gets the share of its phase that is over.
         rising = self.warm_up * self.steps
         rise = optax.linear_schedule(0, 1, 1)((step + 1) / rising)
@@ -103,7 +111,7 @@ class GivenOptimizer:
     def optimizer(self, net: MLP, scaling: None) -> optax.GradientTransformation:
         return self.given
 
-    def model(self, params: Params, opt_state: Any) -> Params:
+    def model(self, params: Params, opt_state: optax.OptState) -> Params:
         return params
 
 
@@ -116,7 +124,9 @@ def _typical_slope(net: MLP, spread: Array) -> Array:
     return jnp.where((slope > 0) & jnp.isfinite(slope), slope, 1)
 
 
-def _multiply(hidden: Any, last: Array, grows: bool = False) -> optax.GradientTransformation:
+def _multiply(
+    hidden: Array | float, last: Array, grows: bool = False
+) -> optax.GradientTransformation:
     """Multiply the hidden layers' updates by one number, and the last layer's by one an output.
 
     If that number `grows`, it does so in step with the length of the output's weights.
@@ -136,3 +146,65 @@ def _multiply_each(factors: Params | None) -> optax.GradientTransformation:
     if factors is None:
         return optax.identity()
     return optax.stateless(lambda updates, _: jax.tree.map(jnp.multiply, updates, factors))
+
+
+def warm_step_sizes(net: MLP, given: Params, scaling: Scaling, sample: Sample) -> Params:
+    """A factor of at most 1 on each array's steps, and in the first layer on each input's.
+
+    Adam moves every weight by about the learning rate, which would wipe out weights that are much
+    smaller than fresh ones. So, as in LAMB and Adafactor, a warm start's steps shrink with them.
+    """
+    first, *later = scaling.inputs.unfold(given).layers
+    # An input's weights look small if they were learnt on a wider range than this data has, which
+    # then says little about them. But so do random weights on an input in small units.
+    sizes = _sizes(net.plan[0], first.w)
+    sizes = np.where(sizes > 0, (sizes * scaling.informative).clip(_SMALLEST_INPUT, 1), 1)
+    by_input = sizes ** (2 * _skill(net, given, sample))
+    # Nothing in such data would restore what the other weights lose of the wider range.
+    overall = max(_LEAST, by_input.min() ** (1 / 3))
+    # Weights between hidden layers have no units. Small ones, as in a SIREN, are meant to be.
+    pairs = zip(net.plan[1:-1], later, strict=False)
+    inner = [
+        np.clip(np.mean(_sizes(plan, layer.w) ** 2) ** 0.5, _LEAST, 1) for plan, layer in pairs
+    ]
+    by_layer = [inner[0], *inner, 1] if inner else [1] * len(net.plan)
+    cast = dtype_of(given).type
+    layers = [
+        jax.tree.map(lambda _, size=size: cast(overall * size), layer)
+        for layer, size in zip(given.layers, by_layer, strict=True)
+    ]
+    return Params((layers[0]._replace(w=layers[0].w * cast(by_input)[:, None]), *layers[1:]))
+
+
+def _sizes(plan: LayerPlan, w: Array) -> np.ndarray:
+    """The root mean square of each input's weights, over that of fresh ones."""
+    fresh = VARIANCES[plan.activation.initializer](plan.inputs, plan.outputs)
+    return np.sqrt(np.asarray((w * w).mean(1), np.float64) / fresh)
+
+
+def _skill(net: MLP, params: Params, sample: Sample) -> float:
+    """From 0 for untrained weights to 1 for a perfect fit.
+
+    The errors are compared with those of a last layer that is given noise for its inputs.
+    """
+    x, y, last = sample.x, sample.y, params.layers[-1]
+    if net.objective.targets == "classes" and y.ndim == 1:
+        y = y[:, None] == np.arange(net.sizes[-1])
+    if y.shape[1:] != (net.sizes[-1],):  # only the user's loss knows what such targets mean
+        return 0
+    x, w = padded(x, capacity(len(x)), dtype_of(params)), local(last.w)
+
+    def error(layer: Layer) -> float:
+        changed = with_layers(params, {len(net.plan) - 1: layer})
+        return abs(np.asarray(outputs_of(net, changed, x))[: len(y)] - y).mean()
+
+    # Each input a becomes ±a ± 1.
+    signs = np.random.default_rng(0).choice(np.array([-1, 1], w.dtype), (8, 2, len(w), 1))
+    noisy = (
+        Layer(w * s, None if last.b is None else local(last.b) + (w * t).sum(0)) for s, t in signs
+    )
+    own, by_chance = error(last), np.mean([error(layer) for layer in noisy])
+    # Random weights can fit by luck, but only training moves the biases from zero.
+    biases = [abs(local(layer.b)).max() for layer in params.layers if layer.b is not None]
+    trained = min(1, 100 * max(biases, default=0))
+    return float(trained * (1 - own / by_chance)) if own < by_chance < np.inf else 0

@@ -1,7 +1,8 @@
 """The settings of a `fit`, and their checks. `None` asks for the default."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -22,17 +23,19 @@ from jaxnn.parameters import (
 from jaxnn.randomness import checked_key, key_numbers
 from jaxnn.runtime.devices import local, within_reach
 
+T = TypeVar("T")
+
 
 @dataclass(frozen=True)
 class Settings:
     """The first three have one entry for each member."""
 
     keys: tuple[Any, ...]
-    learning_rates: tuple[Any, ...]
-    weight_decays: tuple[Any, ...]
+    learning_rates: tuple[float | None, ...]
+    weight_decays: tuple[float | None, ...]
     epochs: int | None
     batch_size: int | None
-    optimizer: Any
+    optimizer: optax.GradientTransformation | None
     params: Params | None
     frozen: Any
     dtype: Any
@@ -80,11 +83,13 @@ def checked(settings: Settings, net: MLP, is_validated: bool) -> Settings:
     )
 
 
-def _if_given(check: Any, name: str, value: Any, **options: Any) -> Any:
+def _if_given(check: Callable[..., T], name: str, value: object, **options: bool) -> T | None:
     return None if value is None else check(name, value, **options)
 
 
-def _frozen_layers(net: MLP, params: Any, frozen: Any, is_validated: bool) -> tuple[int, ...]:
+def _frozen_layers(
+    net: MLP, params: Params | None, frozen: Any, is_validated: bool
+) -> tuple[int, ...]:
     given, count = list(frozen) if is_several(frozen) else [frozen], len(net.plan)
     if frozen is None or not given:
         return ()

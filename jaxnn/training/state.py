@@ -1,11 +1,14 @@
-"""The one state of a run."""
+"""The one state of a run, and early stopping, which notes its best epoch there."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import optax
+from jaxtyping import PyTree
 
 from jaxnn.data.scaling import Scaling
 from jaxnn.parameters import Params
+from jaxnn.runtime import members
 
 
 class TrainState(NamedTuple):
@@ -28,8 +31,8 @@ class TrainState(NamedTuple):
     """
 
     params: Params
-    opt_state: Any
-    recipe: Any
+    opt_state: optax.OptState
+    recipe: PyTree
     scaling: Scaling | None
     history: dict[str, list[np.ndarray]]
     epochs: np.ndarray
@@ -41,7 +44,9 @@ class TrainState(NamedTuple):
     lowest_loss: np.ndarray
 
     @classmethod
-    def start(cls, params: Params, opt_state: Any, recipe: Any, scaling: Any) -> "TrainState":
+    def start(
+        cls, params: Params, opt_state: optax.OptState, recipe: PyTree, scaling: Scaling | None
+    ) -> "TrainState":
         zeros = np.zeros(len(params.layers[0].w), int)
         never, unknown, worst = zeros > 0, zeros + np.nan, zeros + np.inf
         return cls(
@@ -62,3 +67,34 @@ class TrainState(NamedTuple):
         """The history so far, shaped (members, epochs)."""
         shape = self.epoch, len(self.epochs)
         return {name: np.reshape(each[: shape[0]], shape).T for name, each in self.history.items()}
+
+
+class EarlyStopping(NamedTuple):
+    """Goes by the validation loss.
+
+    Attributes:
+        patience: Stop after this many epochs without a lower loss.
+        tolerance: Keep a later epoch too, if its loss is within this share of the lowest.
+        together: Judge each this many members by their mean loss, so they share a best epoch.
+    """
+
+    patience: int | None = None
+    tolerance: float = 0.0
+    together: int = 1
+
+    def judge(self, state: TrainState, params: Params, active: np.ndarray) -> TrainState:
+        """Note the latest epoch, whose model is `params`, for the members that have run it."""
+        loss = state.history["val_loss"][state.epoch - 1]
+        loss = loss.reshape(-1, self.together).mean(1).repeat(self.together)
+        is_lowest = active & (loss < state.lowest_loss)
+        lowest = np.where(is_lowest, loss, state.lowest_loss)
+        is_kept = is_lowest | (active & (loss < lowest * (1 + self.tolerance * np.sign(lowest))))
+        return state._replace(
+            best_params=members.select(is_kept, params, state.best_params or params),
+            best_epoch=np.where(is_kept, state.epochs, state.best_epoch),
+            lowest_epoch=np.where(is_lowest, state.epochs, state.lowest_epoch),
+            lowest_loss=lowest,
+        )
+
+    def has_given_up(self, state: TrainState) -> np.ndarray:
+        return state.epochs - state.lowest_epoch >= (self.patience or np.inf)

@@ -1,28 +1,35 @@
 """The compiled loop over a chunk's steps, for one member."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array, lax
+from jaxtyping import PyTree
 
 from jaxnn.checks.batches import Batch
-from jaxnn.data.chunks import PADDING
+from jaxnn.data.batching import PADDING
 from jaxnn.data.scaling import Scaling
 from jaxnn.descent import descend
 from jaxnn.network import MLP
 from jaxnn.parameters import Params
 from jaxnn.randomness import Seed
 from jaxnn.runtime.devices import Hardware
-from jaxnn.runtime.pacing import MOST_STEPS_A_CALL
 from jaxnn.training.recipe import Recipe
 
+T = TypeVar("T")
+Carry = tuple[Params, optax.OptState]  # all that a step changes
+
+MOST_STEPS_A_CALL = 2**18  # the room for their losses
 NUMBERS_A_GATHER = 2**13
 STEPS_A_BLOCK = 32
 
 
-def start_optimizer(net: MLP, scaling: Scaling | None, recipe: Recipe, params: Params) -> Any:
+def start_optimizer(
+    net: MLP, scaling: Scaling | None, recipe: Recipe, params: Params
+) -> optax.OptState:
     return recipe.optimizer(net, scaling).init(params)
 
 
@@ -35,11 +42,11 @@ def train_steps(
     start: int,
     stop: int,
     recipe: Recipe,
-    state: tuple[Params, Any],
+    state: Carry,
     order: Array,
     member_weight: Array | None,
     seed: Array | None,
-) -> tuple[tuple[Params, Any], Array, Array]:
+) -> tuple[Carry, Array, Array]:
     """Take steps `start` to `stop` of a chunk.
 
     The bounds are traced, so one compiled program serves every number of steps, and the result
@@ -64,12 +71,12 @@ def train_steps(
             batch = batch._replace(x=scaling.inputs.apply(batch.x))
         return batch._replace(weight=batch.weight / _take(sizes, k))
 
-    def gather_and_step(i: Array, carry: tuple[Any, Array]) -> tuple[Any, Array]:
+    def gather_and_step(i: Array, carry: tuple[Carry, Array]) -> tuple[Carry, Array]:
         state, losses = carry
         first = start + i * at_once
         batches = jax.vmap(read)(first + jnp.arange(at_once))
 
-        def step(j: Any, carry: tuple[Any, Array]) -> tuple[Any, Array]:
+        def step(j: Array, carry: tuple[Carry, Array]) -> tuple[Carry, Array]:
             (params, opt_state), values = carry
             batch, key = jax.tree.map(lambda array: _take(array, j), batches), _key(seed, first + j)
             params, opt_state, value = descend(net, optimizer, params, opt_state, batch, key)
@@ -88,12 +95,12 @@ def train_steps(
     return hardware.on_every_device((state, losses.reshape(-1), finite))
 
 
-def _repeat(hardware: Hardware, count: Any, body: Callable[[Any, Any], Any], carry: Any) -> Any:
+def _repeat(hardware: Hardware, count: int, body: Callable[[Array, T], T], carry: T) -> T:
     done = 0
     if hardware.platform == "gpu":
         # On a GPU, XLA copies a loop's condition to the host at every turn, unless the number of
         # turns is fixed. So take most steps in blocks of a fixed size.
-        def block(i: Array, carry: Any) -> Any:
+        def block(i: Array, carry: T) -> T:
             first = i * STEPS_A_BLOCK
             return lax.fori_loop(
                 0, STEPS_A_BLOCK, lambda j, c: body(first + j, c), carry, unroll=hardware.unroll
@@ -139,5 +146,5 @@ def _put(array: Array, index: Array, value: Array) -> Array:
     return lax.dynamic_update_index_in_dim(array, value, index, 0, allow_negative_indices=False)
 
 
-def _key(seed: Array | None, step: Array) -> Any:
+def _key(seed: Array | None, step: Array) -> PyTree:
     return None if seed is None else Seed(*(seed + jnp.asarray(step, seed.dtype)))

@@ -8,8 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxnn.checks.batches import Batch
-from jaxnn.data.batching import Batching
-from jaxnn.data.chunks import Chunk
+from jaxnn.data.batching import Batching, Chunk
 from jaxnn.data.dataset import Dataset, open_dataset
 from jaxnn.data.scaling import Scaling
 from jaxnn.data.sources import Loader, open_source
@@ -18,7 +17,7 @@ from jaxnn.network import MLP
 from jaxnn.parameters import Params
 from jaxnn.runtime import members
 from jaxnn.runtime.devices import Hardware
-from jaxnn.training.prediction import inference_rows
+from jaxnn.runtime.prediction import inference_rows
 from jaxnn.training.steps import read_step
 
 
@@ -42,10 +41,10 @@ class Validation:
         return [chunk for _, chunk in self.batching.resident(0)]
 
     def score(
-        self, params: Params, scaling: Scaling | None, going: np.ndarray
+        self, params: Params, scaling: Scaling | None, active: np.ndarray
     ) -> dict[str, np.ndarray]:
         """Each member's metrics, on the rows that count for it."""
-        devices, totals = self.data.devices, np.zeros((len(going), 2 + self.net.sizes[-1]))
+        devices, totals = self.data.devices, np.zeros((len(active), 2 + self.net.sizes[-1]))
         chunks = self.batching.streamed(0) if self.data.source.streamed else self._resident
         for order, _, steps, data, member_weights, _ in chunks:
             devices.processes.meet()
@@ -55,7 +54,7 @@ class Validation:
                 (self.net, devices.hardware, scaling, data, len(steps)),
                 (devices.replicate(params), order, member_weights),
                 most_together=self.most_together,
-                going=going,
+                active=active,
             )
             totals += np.asarray(sums)
         loss, by_output = totals[:, 1] / totals[:, 0], totals[:, 2:] / totals[:, :1]

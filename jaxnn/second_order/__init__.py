@@ -1,0 +1,1 @@
+"""Methods that use curvature: Gauss-Newton matrices, Levenberg-Marquardt, and Laplace."""

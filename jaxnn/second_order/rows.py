@@ -1,0 +1,99 @@
+"""The training rows as the second-order methods read them: from the host, in blocks of one size."""
+
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+
+from jaxnn.checks.batches import Batch
+from jaxnn.data.dataset import Dataset, open_dataset
+from jaxnn.data.scaling import InputScaling
+from jaxnn.data.sources import UserRows, open_source
+from jaxnn.network import MLP
+from jaxnn.runtime.compiling import capacity
+from jaxnn.runtime.devices import Devices
+
+_NUMBERS_A_BLOCK = 2**19
+_MOST_TO_COMPARE = 2**15  # rows. More, even if each came four times, would outnumber the weights
+
+Block = tuple[Batch, int]  # with the number of its rows that are not padding
+
+
+def open_rows(net: MLP, dtype: np.dtype, rows: UserRows) -> Dataset:
+    """Check and measure `(x, y, sample_weight)`, or a loader."""
+    source = open_source(net, dtype, devices := Devices(None), rows)
+    source.streamed = True  # a copy on an accelerator would be float32, and never read
+    return open_dataset(source, devices, measured="xy")
+
+
+def block_rows(net: MLP, rows: int) -> int:
+    most = max(16, _NUMBERS_A_BLOCK // (net.sizes[-1] * sum(net.sizes)))
+    return capacity(min(rows, 2048, most))
+
+
+class Rows:
+    """Those with any weight. Iterating gives scaled blocks, whose weights sum to `distinct`."""
+
+    def __init__(self, data: Dataset, scaling: InputScaling) -> None:
+        self.data, self.scaling, net = data, scaling, data.source.net
+        self._users_x64 = jax.enable_x64.value
+        self.count, self.has_labels = 0, net.objective.targets in ("classes", "probabilities")
+        for _, y, _ in self._batches():
+            self.count += len(y)
+            self.has_labels &= y.ndim == 1 or bool(np.isin(y, (0, 1)).all())
+        self.distinct, self.block_size = self._count_distinct(), block_rows(net, self.count)
+        self._kept: list[Block] = []
+
+    def __iter__(self) -> Iterator[Block]:
+        if self.count > 2 * self.block_size:
+            return self._blocks()
+        self._kept = self._kept or list(self._blocks())
+        return iter(self._kept)
+
+    def _batches(self) -> Iterator[Batch]:
+        batches = self.data.source.checked_batches()
+
+        def read() -> Batch | None:
+            with jax.enable_x64(self._users_x64):  # or a loader would draw other random numbers
+                return next(batches, None)
+
+        for x, y, weight in iter(read, None):
+            if weight is None:
+                weight = np.ones(len(x))
+            counts = slice(None) if weight.all() else weight > 0
+            yield Batch(x[counts], y[counts], weight[counts])
+
+    def _count_distinct(self) -> int:
+        """A copy of a row repeats its noise, and so is no new evidence. A new measurement is."""
+        if self.has_labels or self.count > _MOST_TO_COMPARE:
+            return self.count
+        seen = {
+            (hash(inputs.tobytes()), hash(targets.tobytes()))
+            for x, y, _ in self._batches()
+            for inputs, targets in zip(x, y, strict=True)
+        }
+        were_measured_again = len(dict(seen)) < len(seen)  # the same inputs gave other targets
+        return self.count if were_measured_again else len(seen)
+
+    def _blocks(self) -> Iterator[Block]:
+        mean_weight = self.data.statistics.total_weight / self.distinct
+        for (x, y, weight), rows in _regroup(self._batches(), self.block_size):
+            yield Batch(self.scaling.apply(x), y, weight / mean_weight), rows
+
+
+def _regroup(batches: Iterator[Batch], size: int) -> Iterator[Block]:
+    block, filled = None, 0
+    for batch in batches:
+        start = 0
+        while start < len(batch.x):
+            block = block or Batch(*(np.empty((size, *array.shape[1:])) for array in batch))
+            count = min(size - filled, len(batch.x) - start)
+            for into, array in zip(block, batch, strict=True):
+                into[filled : filled + count] = array[start : start + count]
+            start, filled = start + count, filled + count
+            if filled == size:
+                yield block, size
+                block, filled = None, 0
+    if block:  # the padding is a real row, so that its loss is finite, with no weight
+        block.x[filled:], block.y[filled:], block.weight[filled:] = block.x[0], block.y[0], 0
+        yield block, filled

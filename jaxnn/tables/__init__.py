@@ -1,1 +1,0 @@
-"""From a table as people have it to the numbers that a network reads."""

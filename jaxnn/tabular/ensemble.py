@@ -1,0 +1,120 @@
+"""Running an ensemble: the mean of its members' last `z`, and that mean's derivatives."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxnn.checks.forks import check_not_forked
+from jaxnn.forward_pass import run_layers
+from jaxnn.jacobians import input_jacobian
+from jaxnn.network import MLP
+from jaxnn.parameters import Params
+from jaxnn.runtime.compiling import bounded_jit, capacity, jit_for_each_network
+from jaxnn.runtime.devices import Devices, Hardware
+from jaxnn.runtime.prediction import in_parts, inference_rows
+from jaxnn.tabular.encoding import Encoded, Encoder
+
+_FEW_ROWS, _SOME_ROWS = 8, 512  # that are passed forward at once
+_MANY_ROWS = 10_000  # that repay compiling the encoder for the device
+_FLOAT32 = np.dtype(np.float32)
+
+
+class Ensemble(NamedTuple):
+    """All the trained members, and the numbers of the selected ones, in order and with repeats."""
+
+    net: MLP
+    stacked: Params
+    selected: np.ndarray
+
+    @property
+    def size(self) -> int:
+        return len(self.stacked.layers[0].w)
+
+    @property
+    def shares(self) -> np.ndarray:
+        """Each member's weight in the mean."""
+        counts = np.bincount(self.selected, minlength=self.size)
+        return (counts / len(self.selected)).astype(np.float32)
+
+    def rescaled(self, factor: float) -> Self:
+        """With every `z` multiplied by `factor`."""
+        *hidden, last = self.stacked.layers
+        last = jax.tree.map(lambda leaf: np.asarray(leaf) * np.float32(factor), last)
+        return self._replace(stacked=jax.device_put(Params((*hidden, last))))
+
+    def mean_z(self, x: Encoded) -> np.ndarray:
+        check_not_forked()
+        model, rows = (self.net, self.stacked, self.shares), len(x)
+        if rows >= _MANY_ROWS:
+            forward = partial(_encoding_too(Devices(None).hardware), *model)
+            return _from_scaled(forward, x, inference_rows(self.net, rows))
+        # Few rows all take one program, so that a row's result does not depend on its company.
+        size = _FEW_ROWS if rows <= 64 else inference_rows(self.net, _SOME_ROWS)
+        return in_parts(partial(_mean_z, *model), lambda i, j: x[i:j], rows, size, _FLOAT32)
+
+    def jacobian(self, x: Encoded, columns: np.ndarray) -> np.ndarray:
+        """The derivatives of `mean_z` by the matrix's `columns`: (rows, outputs, columns)."""
+        check_not_forked()
+        outputs, encoder = self.net.sizes[-1], x.encoder
+        size = capacity(min(max(len(x), 8), 1024, max(8, 2**20 // (outputs * max(self.net.sizes)))))
+        by_scaled = _from_scaled(partial(_jacobian, self.net, self.stacked, self.shares), x, size)
+        own = np.searchsorted(encoder.numeric, columns)
+        return by_scaled.reshape(len(x), outputs, -1)[..., own] / encoder.spread[own]
+
+
+def _from_scaled(function: Callable[[Encoder, Array], Array], x: Encoded, size: int) -> np.ndarray:
+    """Scale the rows on the host, in float64, and leave the rest of the encoding to `function`."""
+    encoder = jax.device_put(x.encoder._replace(median=np.zeros(0), spread=np.zeros(0)))
+    return in_parts(
+        partial(function, encoder),
+        lambda i, j: x.encoder.scale(x.matrix[i:j]),
+        len(x),
+        size,
+        _FLOAT32,
+    )
+
+
+def _weighted_sum(function: Callable[[Params], Array], stacked: Params, shares: Array) -> Array:
+    """Over the members, in a loop that skips those without a share."""
+
+    def add(total: Array, member: tuple[Params, Array]) -> tuple[Array, None]:
+        params, share = member
+        return lax.cond(share > 0, lambda: total + share * function(params), lambda: total), None
+
+    like = jax.eval_shape(function, jax.tree.map(lambda leaf: leaf[0], stacked))
+    return lax.scan(add, jnp.zeros_like(like), (stacked, shares))[0]
+
+
+@jit_for_each_network
+def _mean_z(net: MLP, stacked: Params, shares: Array, x: Array) -> Array:
+    def last_z(params: Params) -> Array:
+        return run_layers(net, params, x)[-1].z
+
+    if len(x) == _FEW_ROWS:  # a loop would take longer to start than these take
+        return (shares[:, None, None] * jax.vmap(last_z)(stacked)).sum(0)
+    return _weighted_sum(last_z, stacked, shares)
+
+
+@cache
+def _encoding_too(hardware: Hardware) -> Callable[..., Array]:
+    def mean_z(net: MLP, stacked: Params, shares: Array, encoder: Encoder, scaled: Array) -> Array:
+        with jax.default_matmul_precision("highest"):  # faint components are small differences
+            x = encoder.expand(scaled, jnp)
+        return _mean_z(net, stacked, shares, x)
+
+    return bounded_jit(mean_z, compiler_options=dict(hardware.compiler_options))
+
+
+@bounded_jit
+def _jacobian(net: MLP, stacked: Params, shares: Array, encoder: Encoder, scaled: Array) -> Array:
+    with jax.default_matmul_precision("highest"):
+        # The delta rule goes back to the network's inputs, and autodiff on through the encoder.
+        x, through_encoder = jax.vjp(lambda scaled: encoder.expand(scaled, jnp), scaled)
+        by_inputs = _weighted_sum(partial(input_jacobian, net, x=x, logits=True), stacked, shares)
+        (slopes,) = jax.vmap(through_encoder, 1, 1)(by_inputs)
+    return jnp.where(jnp.isnan(scaled)[:, None], jnp.nan, slopes).reshape(len(scaled), -1)

@@ -1,0 +1,164 @@
+"""Arrays, frames and records behind one interface, with columns found by name."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeAlias
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array
+
+from jaxnn.checks.arrays import Names, as_frame, as_numbers, column_label, column_names
+from jaxnn.tabular import cells
+
+_NOT_ARRAYS = nw.String, nw.Object, nw.Struct, nw.List, nw.Array
+
+Matrix: TypeAlias = np.ndarray | sparse.csr_array
+
+
+def dense(matrix: Matrix) -> np.ndarray:
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+
+
+class Values(NamedTuple):
+    """One column: an array of numbers or times, or its distinct cells and each row's index."""
+
+    cells: Any
+    index: Any = None
+    unit: str = ""  # of an array
+    is_declared: bool = False  # a category, by its dtype
+
+
+class Table(NamedTuple):
+    data: Any  # a numeric matrix, dense or sparse; or else a list of columns
+    names: Names
+    shape: tuple[int, int]
+
+    @property
+    def is_numeric(self) -> bool:
+        return not isinstance(self.data, list)
+
+    def label(self, j: int) -> str:
+        return column_label(j, self.names)
+
+    def values(self, j: int, as_cells: bool = False) -> Values:
+        column = dense(self.data[:, [j]])[:, 0] if self.is_numeric else self.data[j]
+        try:
+            values = _values(column, as_cells)
+            wrong = [] if values.index is None else values.cells
+            wrong = [cell for cell in wrong if not cells.is_supported(cell)]
+        except (TypeError, NotImplementedError):  # a list or a dictionary, say
+            if not (wrong := [cell for cell in column if not cells.is_supported(cell)]):
+                raise
+        if wrong:
+            raise TypeError(
+                f"In X, {self.label(j)} holds a {type(wrong[0]).__name__}, but each cell of the "
+                "argument must be a string, a number or a date. Convert the column, or drop it."
+            )
+        return values
+
+    def select(self, names: Sequence[Hashable]) -> "Table":
+        """The columns of these names, in this order. Without names, columns go by position."""
+        if self.names is None or self.names == list(names):
+            return self
+        exact, loose = defaultdict(list), defaultdict(list)
+        for j, name in enumerate(self.names):
+            exact[str(name)].append(j)
+        taken = set(map(str, names))
+        for j, name in enumerate(self.names):
+            if str(name) not in taken:
+                loose[_spelling(name)].append(j)
+        found = [exact[str(name)] or loose[_spelling(name)] for name in names]
+        if absent := [name for name, places in zip(names, found, strict=True) if not places]:
+            if _is_range(names) or _is_range(self.names):
+                return self._replace(names=None)
+            raise ValueError(
+                f"X lacks columns that it had in training: {_some(absent)}. "
+                f"It has {_some(self.names)}."
+            )
+        chosen = [places[0] for places in found]
+        if len(set(chosen)) < sum(map(len, found)):
+            twice = [n for n, p in zip(names, found, strict=True) if p[1:] or found.count(p) > 1]
+            raise ValueError(f"Several columns could be {_some(twice)}. Rename them in X.")
+        data = self.data[:, chosen] if self.is_numeric else [self.data[j] for j in chosen]
+        return Table(data, list(names), (self.shape[0], len(chosen)))
+
+
+def as_table(x: Any) -> Table:
+    if isinstance(x, list | tuple) and x and all(isinstance(row, Mapping) for row in x):
+        names = dict.fromkeys(name for row in x for name in row)
+        x = {name: [row.get(name) for row in x] for name in names}
+    elif isinstance(x, np.ndarray) and x.dtype.names:
+        x = {name: x[name] for name in x.dtype.names}
+    if isinstance(x, Mapping) and not sparse.issparse(x):
+        return _of_columns(list(x.values()), list(x))
+    if (frame := as_frame(x)) is not None:
+        is_numeric = all(
+            dtype.is_numeric() or dtype.is_boolean() for dtype in frame.schema.values()
+        )
+        if is_numeric and 0 not in frame.shape:
+            return Table(as_numbers("X", x), column_names(x), frame.shape)
+        return _of_columns(list(frame.iter_columns()), column_names(x))
+    if not (type(x) is np.ndarray and x.ndim == 2 and x.size and x.dtype.kind in "biuf"):
+        x = _as_matrix(x)
+    return Table(x if x.dtype.kind in "biuf" else list(x.T), None, x.shape)
+
+
+def _as_matrix(x: Any) -> Any:
+    if isinstance(x, np.ma.MaskedArray):
+        x = as_numbers("X", x)
+    if isinstance(x, list | tuple) and np.asarray(x).dtype.kind in "US":
+        x = np.array(x, object)  # or NumPy would turn numbers and gaps into text
+    return check_array(x, accept_sparse="csr", dtype=None, ensure_all_finite=False, input_name="X")
+
+
+def _of_columns(columns: list[Any], names: Names) -> Table:
+    lengths = {0 if isinstance(c, str) or not hasattr(c, "__len__") else len(c) for c in columns}
+    if len(lengths) != 1 or 0 in lengths:
+        raise ValueError(
+            "X needs at least one column and one row, and columns of one length. Put a single "
+            "record in a list."
+        )
+    return Table(columns, names, (lengths.pop(), len(columns)))
+
+
+def _values(column: Any, as_cells: bool) -> Values:
+    is_series = isinstance(column, nw.Series)
+    is_declared = is_series and column.dtype in (nw.Categorical, nw.Enum)
+    if not (as_cells or is_declared):
+        # Asking first saves turning a column of text into Python's objects.
+        array = column.to_numpy() if is_series and column.dtype not in _NOT_ARRAYS else column
+        if isinstance(array, np.ndarray) and array.dtype.kind in "biufmM":
+            is_zoned = is_series and getattr(column.dtype, "time_zone", None)
+            unit = cells.ZONED if is_zoned else cells.DURATION if array.dtype.kind == "m" else ""
+            return Values(array, unit=unit)
+    is_pandas = is_series and column.implementation.is_pandas_like()
+    if is_pandas:  # narwhals has no factorize, and pandas' is ten times as fast as the loop below
+        index, found = column.to_native().factorize()
+        distinct = found.tolist()
+        if (index < 0).any():
+            index, distinct = np.where(index < 0, len(distinct), index), [*distinct, None]
+    else:
+        seen: dict[Hashable, int] = {}
+        rows = column.to_list() if is_series else column
+        index = np.array([seen.setdefault(cell, len(seen)) for cell in rows])
+        distinct = list(seen)
+    if is_declared and (column.dtype == nw.Enum or is_pandas):  # values that no row may hold yet
+        with suppress(AttributeError):  # an Arrow dictionary inside pandas lists none
+            distinct += column.cat.get_categories().to_list()
+    return Values(distinct, index, is_declared=is_declared)
+
+
+def _spelling(name: Hashable) -> str:
+    return cells.folded(cells.as_category(name))
+
+
+def _is_range(names: Sequence[Hashable]) -> bool:
+    """Whether these are the names that pandas gives to columns that have none."""
+    return list(map(str, names)) == list(map(str, range(len(names))))
+
+
+def _some(names: Sequence[Hashable]) -> str:
+    return ", ".join(repr(str(name)[:60]) for name in names[:8]) + ", ..." * (len(names) > 8)

@@ -1,1 +1,0 @@
-"""Methods that use curvature: Levenberg-Marquardt, error bars, and what L-BFGS needs."""

@@ -1,0 +1,287 @@
+"""From untidy tables to a network's inputs. Nothing here trains."""
+
+import datetime
+import io
+import tracemalloc
+from decimal import Decimal
+
+import jax
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+
+from jaxnn.tabular import columns, measuring
+from jaxnn.tabular.frames import as_table
+from jaxnn.tabular.target_encoding import TargetEncoding
+
+RNG = np.random.default_rng(0)
+NUMBERS = RNG.normal(size=60).round(3)
+GAPPY = np.where(np.arange(60) % 7 == 0, np.nan, NUMBERS)
+DAYS = pd.date_range("2020-01-01", periods=60, freq="37h")
+
+
+def inputs(x, later=None):
+    def read(data):
+        return columns.read(as_table(data), kinds)
+
+    kinds = columns.recognise(as_table(x))
+    encoder = measuring.measure(read(x), kinds, None, more_to_come=False)
+    return encoder.encode(read(x if later is None else later))
+
+
+def frame(values, **options):
+    return pd.DataFrame({"a": pd.Series(values, **options)})
+
+
+def with_gaps(gap, convert=float):
+    return [gap if np.isnan(value) else convert(value) for value in GAPPY]
+
+
+@pytest.mark.parametrize(
+    "untidy",
+    [
+        frame(with_gaps(None), dtype="Float64"),
+        frame(with_gaps(pd.NA), dtype=object),
+        frame(with_gaps("?", str)),
+        frame(with_gaps(" N/A", lambda value: f" {value} ")),
+        frame(with_gaps(None, lambda value: Decimal(str(value)))),
+        pl.DataFrame({"a": with_gaps(None)}),
+        pl.DataFrame({"a": with_gaps("", str)}),
+        [[value] for value in with_gaps("?")],
+        np.ma.masked_invalid(GAPPY)[:, None],
+        sparse.coo_array(GAPPY[:, None]),
+    ],
+)
+def test_untidy_numbers_equal_clean_ones(untidy):
+    np.testing.assert_array_equal(inputs(untidy), inputs(GAPPY[:, None]))
+    np.testing.assert_array_equal(inputs(GAPPY[:, None], untidy), inputs(GAPPY[:, None]))
+
+
+@pytest.mark.parametrize(
+    "dates",
+    [
+        frame(DAYS.astype(str)),
+        frame(DAYS.tz_localize("UTC").tz_convert("Asia/Tokyo")),
+        frame(DAYS.astype("datetime64[s]")),
+        frame(DAYS.to_period("h")),
+        *(
+            frame(DAYS.strftime(form))
+            for form in (
+                *("%Y/%m/%d %H:%M", "%d/%m/%Y %H:%M", "%m/%d/%Y %I:%M %p", "%d.%m.%Y %H:%M:%S"),
+                *("%a, %d %b %Y %H:%M", "%B %d, %Y %H:%M", "%Y-%m-%d %H:%M:%S UTC"),
+            )
+        ),
+        frame((DAYS + pd.Timedelta(hours=3)).strftime("%Y-%m-%d %H:%M GMT+3")),
+        pl.DataFrame({"a": DAYS.to_pydatetime().tolist()}),
+    ],
+)
+def test_dates_in_any_form(dates):
+    np.testing.assert_array_equal(inputs(dates), inputs(frame(DAYS)))
+
+
+def test_a_date_gives_its_place_in_the_day_and_the_week():
+    week_apart = frame([datetime.datetime(2021, 3, day, 6) for day in (1, 8)] + [None])
+    matrix = columns.read(as_table(week_apart), [columns.Column("date")])
+    assert matrix[:2, 1].tolist() == [6 * 3600] * 2
+    assert matrix[0, 2] == matrix[1, 2]
+    assert np.isnan(matrix[2]).all()
+
+
+def test_pandas_polars_and_lists_agree():
+    data = {
+        "colour": ["red", "blue", None] * 20,
+        "flag": [True, False, None, True] * 15,
+        "wait": [datetime.timedelta(minutes=i) for i in range(60)],
+        "size": NUMBERS.tolist(),
+    }
+    expected = inputs(pd.DataFrame(data))
+    for same in (
+        pd.DataFrame(data).convert_dtypes().astype({"colour": "category"}),
+        pl.DataFrame(data),
+        pl.DataFrame(data).cast({"colour": pl.Categorical}),
+        list(zip(*data.values(), strict=True)),
+    ):
+        np.testing.assert_array_equal(inputs(same), expected)
+
+
+@pytest.mark.parametrize("form", ["{:.2f}kg", "{:,.2f} km/h", "${:,.2f}", "{:.2f}%", "{:,.2f}"])
+@pytest.mark.parametrize("marks", [",.", ".,", " ,", "'."])
+def test_numbers_with_marks_and_one_unit_are_read(form, marks):
+    numbers = (5000 + 2000 * NUMBERS).round(2)
+    text = [form.format(value).translate(str.maketrans(",.", marks)) for value in numbers]
+    np.testing.assert_array_equal(inputs(frame(text)), inputs(frame(numbers)))
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        lambda i: f"{i + 1},{i:03}",
+        lambda i: f"{i}.5 {'kg' if i % 2 else 'lb'}",
+        lambda i: f"{i}.5" if i % 2 else f"{i},5",
+        lambda i: f"USD {i}.50",
+        lambda i: f"({i + 1},200)",
+        lambda i: f"{i}h {i}m",
+        lambda i: f"{i % 12 + 1}/{i // 12 + 1}/2020",
+        lambda i: f"{i % 28 + 1}/{i // 28 + 1}/20",
+        lambda i: f"{i % 28 + 1}-Jan-{20 + i // 28}",
+        lambda i: f"2020-01-02 03:{i:02} CST",
+        lambda i: f"2020-01-02 03:{i:02}" + "Z" * (i % 2),
+    ],
+)
+def test_ambiguous_text_is_refused(cell):
+    text = [cell(i) for i in range(60)]
+    with pytest.raises(ValueError, match=r"column 0 \('a'\) looks like .* holds the text"):
+        inputs(frame(text))
+    assert inputs(frame(text, dtype="category")).any()
+
+
+@pytest.mark.parametrize("form", ["user{}", "N{}UA", "Store {}", "555-01-{:04}", "10.0.0.{}"])
+def test_codes_are_not_taken_for_numbers(form):
+    (column,) = columns.recognise(as_table(frame([form.format(i % 30) for i in range(90)])))
+    assert len(column.levels) == 30
+
+
+def test_training_settles_the_order_of_day_and_month():
+    later, wanted = frame(["03/02/2020"]), frame(pd.to_datetime(["2020-02-03"]))
+    day_first = frame(DAYS.strftime("%d/%m/%Y"))
+    np.testing.assert_array_equal(inputs(day_first, later), inputs(day_first, wanted))
+    with pytest.raises(ValueError, match="'03/02/2020', which can be read in two ways"):
+        inputs(frame(DAYS), later)
+
+
+@pytest.mark.parametrize(
+    ("first", "later"),
+    [
+        (frame(DAYS), frame(DAYS.tz_localize("Asia/Tokyo"))),
+        (frame(DAYS), pl.from_pandas(frame(DAYS.tz_localize("Asia/Tokyo")))),
+        (frame(DAYS.tz_localize("Asia/Tokyo")), frame(DAYS.astype(str))),
+        (frame(NUMBERS), frame(["12%"])),
+        (frame(["1.5 kg", "2 kg"]), frame(["3 lb"])),
+        (frame(DAYS - DAYS[0]), frame([3])),
+    ],
+)
+def test_another_unit_or_zone_is_refused(first, later):
+    with pytest.raises(ValueError, match=r"row 0, column 0 \('a'\).* where others are"):
+        inputs(first, later)
+
+
+@pytest.mark.parametrize("unit", ["M", "Q", "W"])
+def test_periods_are_dates(unit):
+    periods = pd.period_range("1960-01", periods=60, freq=unit)
+    for same in (periods, periods.astype(str)):
+        np.testing.assert_array_equal(inputs(frame(same)), inputs(frame(periods.start_time)))
+
+
+@pytest.mark.parametrize(
+    ("levels", "later"),
+    [
+        (["01", "02"], [1, 2.0]),
+        ([False, True], ["FALSE", 1]),
+        (DAYS[:2], ["2020-01-01", "2020-01-02T13:00"]),
+        (np.float32([0.1, 0.7]), [0.1, "0.7"]),
+        (["Caf\u00e9", "New York"], ["CAFE\u0301", "new\u00a0york"]),
+        (["None", "Some"], [np.nan, b"some"]),
+        (["Red", "red"], ["Red", "red"]),
+        ([str(2**60), str(2**60 + 1)], [2**60, f"0{2**60 + 1}"]),
+    ],
+)
+def test_a_category_is_known_by_its_value(levels, later):
+    seen = frame(levels, dtype="category")
+    np.testing.assert_array_equal(inputs(seen, frame(later, dtype=object)), inputs(seen))
+
+
+def test_declared_categories_are_all_known():
+    levels = [f"level{i}" for i in range(30)]
+    for table in (
+        frame(pd.Categorical(levels[:2], levels)),
+        pl.DataFrame({"a": pl.Series(levels[:2], dtype=pl.Enum(levels))}),
+        frame(levels, dtype=pd.ArrowDtype(pa.dictionary(pa.int32(), pa.string()))),
+    ):
+        assert set(columns.recognise(as_table(table))[0].levels) == set(levels)
+
+
+def test_one_stray_word_is_named():
+    csv = "a\n" + "\n".join(map(str, NUMBERS)) + "\nbroken"
+    with pytest.raises(ValueError, match="'broken'"):
+        inputs(pd.read_csv(io.StringIO(csv)))
+    with pytest.raises(ValueError, match=r"row 60, column 0 \('a'\), X has the text 'broken'"):
+        inputs(frame(NUMBERS), pd.read_csv(io.StringIO(csv)))
+    with pytest.raises(ValueError, match=r"looks like dates.*'soon'"):
+        inputs(frame([*DAYS.astype(str), "soon"]))
+    with pytest.raises(ValueError, match=r"infinity in row 1, column 0 \('a'\)"):
+        inputs(frame([1, np.inf]))
+
+
+def test_categories_match_by_value_and_unseen_ones_match_none():
+    seen = frame([1, 2, 30] * 5, dtype="category")
+    found = inputs(seen, frame([30.0, "1", " 2", "other"], dtype=object))[:, :3] + 1 / 3
+    np.testing.assert_allclose(found, [[0, 0, 1], [1, 0, 0], [0, 1, 0], [0, 0, 0]], atol=1e-6)
+
+
+def test_constant_and_empty_columns_are_ignored_whatever_comes_later():
+    x = pd.DataFrame({"constant": 5.0, "empty": np.nan, "size": NUMBERS})
+    np.testing.assert_array_equal(inputs(x, x.assign(constant=-9, empty="text")), inputs(x))
+
+
+def test_an_identifier_costs_no_memory():
+    x = pd.DataFrame({"id": [f"user{i}" for i in range(50_000)], "flag": [0, 1] * 25_000})
+    tracemalloc.start()
+    width, (_, peak) = inputs(x).shape[1], tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert width <= 128
+    assert peak < 50e6
+
+
+@given(st.floats(-1e15, 1e15), st.sampled_from([1, 1e3, 1e30]), st.floats(-1e300, 1e300))
+def test_inputs_stay_small_and_keep_the_order(offset, unit, wild):
+    column = np.append(offset + unit * np.arange(59), wild)
+    found = inputs(column[:, None])
+    assert abs(found).max() <= 6.001
+    assert (np.diff(found[:59, 0]) > 1e-3).all()  # neither the offset nor the outlier blurs it
+
+
+def test_the_embedding_is_a_cosine_of_the_rank():
+    found = inputs(np.exp(np.arange(200.0) // 10 / 2)[:, None])
+    ranks, k = (np.arange(200) // 10 + 0.5) / 20, np.arange(1, 13)
+    expected = 0.6 * np.cos(np.pi * np.outer(ranks, k)) / np.sqrt(k)[None]
+    np.testing.assert_allclose(found[:, 1:13], expected, atol=1e-5)
+
+
+def test_components_are_uncorrelated_however_alike_the_columns(rng):
+    x = rng.normal(size=(2000, 1)) + 0.01 * rng.normal(size=(2000, 5))
+    encoder = measuring.measure(x, columns.recognise(as_table(x)), 0, more_to_come=False)
+    components = encoder.encode(x)[:, 5:10]
+    np.testing.assert_allclose(np.corrcoef(components.T), np.eye(5), atol=0.03)
+    assert (components.std(0) > 0.8).all()
+
+
+def test_the_device_encodes_as_the_host_does():
+    x = pd.DataFrame({"a": GAPPY, "b": NUMBERS**3, "c": list("xyz") * 20, "d": DAYS})
+    kinds = columns.recognise(as_table(x))
+    encoder = measuring.measure(matrix := columns.read(as_table(x), kinds), kinds, None, False)
+    on_device = jax.jit(lambda scaled: encoder.expand(scaled, jax.numpy))(encoder.scale(matrix))
+    np.testing.assert_allclose(on_device, encoder.encode(matrix), atol=1e-4)
+
+
+@given(st.integers(0, 99))
+def test_a_rows_compact_code_knows_nothing_of_its_groups_targets(seed):
+    rng = np.random.default_rng(seed)
+    codes, groups = rng.integers(-1, 5, (80, 1)).astype(float), np.arange(80) // 2
+    blank, y = TargetEncoding.blank([columns.Column("category", tuple("abcde"))], 1), codes**2
+    moved = y + np.r_[50, -50, np.zeros(78)][:, None]
+    (learnt, first), (_, second) = (blank.learn(codes, each, None, groups) for each in (y, moved))
+    np.testing.assert_allclose(first[:2], second[:2], atol=1e-9)
+    own = codes[:, 0] == 4
+    wanted = [4, (y[own] - y.mean()).sum() / (own.sum() + 5), np.log1p(own.sum())]
+    np.testing.assert_allclose(learnt.append(np.array([[4.0]])), [wanted])
+
+
+def test_a_large_table_tells_apart_the_values_in_a_long_tail(rng):
+    x = rng.lognormal(0, 2, (10_000, 1))
+    high, higher = inputs(x, np.array([[0.4], [0.8]]) * x.max())
+    assert abs(high - higher).max() > 0.1
