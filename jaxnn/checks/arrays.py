@@ -55,6 +55,8 @@ def as_numbers(name: str, data: Any) -> np.ndarray:
 
 def as_frame(data: Any) -> nw.DataFrame | None:
     """A pandas, polars or Arrow table behind narwhals' one interface. `None` for anything else."""
+    if (arrow := nw.dependencies.get_pyarrow()) and isinstance(data, arrow.RecordBatch):
+        data = arrow.table(data)
     if isinstance(data, NumArray | list) or not nw.dependencies.is_into_dataframe(data):
         return None
     try:

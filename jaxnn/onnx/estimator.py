@@ -6,14 +6,16 @@ import jax
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from jaxnn.checks.arrays import column_label
 from jaxnn.onnx.graph import Graph, ModelProto, add_network, check_size
 from jaxnn.runtime import members
 from jaxnn.sklearn.base import BaseMLP
-from jaxnn.tabular import columns
 from jaxnn.tabular.classification import Classes
 from jaxnn.tabular.columns import CYCLES, RARE, Column
 from jaxnn.tabular.encoding import COMPONENT_LIMIT, SOFT_LIMIT, Encoder
-from jaxnn.tabular.model import Preprocessor
+from jaxnn.tabular.ensemble import Ensemble
+from jaxnn.tabular.forecasting import WINDOWS, Forecast
+from jaxnn.tabular.preprocessing import Preprocessor
 from jaxnn.tabular.regression import Values
 
 
@@ -25,15 +27,66 @@ def estimator_model(estimator: object) -> ModelProto:
         )
     check_is_fitted(estimator)
     model, graph = estimator._model, Graph()
-    net, stacked, selected = ensemble = jax.device_get(model.ensemble)
-    check_size(len(selected := np.unique(selected)) * net.weight_count)
-    x = _encode(graph, model.preprocessor.encoder, _matrix(graph, model.preprocessor))
-    each = [add_network(graph, net, members.take(stacked, i), x, logits=True) for i in selected]
-    shares = zip(each, ensemble.shares[selected], strict=True)
-    z = graph.op("Sum", *(graph.op("Mul", *pair) for pair in shares))
+    matrix, encoder = _matrix(graph, model.preprocessor), model.preprocessor.encoder
+    z = _mean_z(graph, model.ensemble, _encode(graph, encoder, matrix))
+    if model.forecast:
+        z = _with_forecast(graph, model.forecast, model.preprocessor, matrix, z)
     if isinstance(model.targets, Classes):
         return _probabilities(graph, model.targets, z)
     return _values(graph, model.targets, z)
+
+
+def _mean_z(graph: Graph, ensemble: Ensemble, x: str) -> str:
+    net, stacked, selected = jax.device_get(ensemble)
+    check_size(len(selected := np.unique(selected)) * net.weight_count)
+    each = [add_network(graph, net, members.take(stacked, i), x, logits=True) for i in selected]
+    shares = zip(each, ensemble.shares[selected], strict=True)
+    return graph.op("Sum", *(graph.op("Mul", *pair) for pair in shares))
+
+
+def _with_forecast(
+    graph: Graph, forecast: Forecast, preprocessor: Preprocessor, matrix: str, z: str
+) -> str:
+    """As `Forecast.extrapolate`, which runs on the later rows alone."""
+
+    def by_column(values: np.ndarray, others: float) -> str:
+        row = np.full(width, others)
+        row[forecast.dates] = values
+        return graph.constant(row, float)
+
+    kinds, coding, encoder = (
+        preprocessor.columns,
+        preprocessor.target_encoding,
+        preprocessor.encoder,
+    )
+    phases = len(CYCLES) * sum(column.kind == "date" for column in kinds)
+    width = len(kinds) + phases + len(coding.columns) * coding.table.shape[1]
+    op, span = graph.op, forecast.last - forecast.first
+    spans = op("Sub", graph.columns(matrix, forecast.dates), graph.constant(forecast.last, float))
+    spans = graph.cast(op("Div", spans, graph.constant(span, float)), np.float32)
+    horizon = op(
+        "ReduceMax",
+        op("Where", op("Greater", spans, 0.0), spans, 0.0),
+        graph.constant([1], np.int64),
+        keepdims=0,
+    )
+    later = op("Transpose", op("NonZero", horizon))
+    rows, horizon = op("GatherND", matrix, later), op("Gather", horizon, later)
+    is_later = op("Greater", rows, by_column(forecast.last, np.inf))
+    held = [op("Where", is_later, by_column(forecast.last - w * span, 0), rows) for w in WINDOWS]
+    all_z = _mean_z(graph, forecast.ensemble, _encode(graph, encoder, op("Concat", *held, axis=0)))
+    all_z = op(
+        "Reshape",
+        all_z,
+        graph.constant([len(WINDOWS), -1, forecast.ensemble.net.sizes[-1]], np.int64),
+    )
+    now, *before = (op("Gather", all_z, graph.constant(i, np.int64)) for i in range(len(WINDOWS)))
+    near, far = (
+        op("Div", op("Sub", now, each), w) for each, w in zip(before, WINDOWS[1:], strict=True)
+    )
+    slope = graph.clip(near, op("Min", far, 0.0), op("Max", far, 0.0))  # minmod
+    damped = op("Sub", 1.0, op("Exp", op("Neg", horizon)))
+    return op("ScatterND", z, later, op("Add", now, op("Mul", damped, slope)))
 
 
 def _probabilities(graph: Graph, classes: Classes, z: str) -> ModelProto:
@@ -58,6 +111,12 @@ def _values(graph: Graph, values: Values, z: str) -> ModelProto:
 def _matrix(graph: Graph, preprocessor: Preprocessor) -> str:
     """As `columns.read` and `TargetEncoding.append` make it, in float64."""
     kinds, statistics = preprocessor.columns, preprocessor.target_encoding
+    for j, column in enumerate(kinds):
+        if column.kind == "text":
+            raise ValueError(
+                f"X's {column_label(j, preprocessor.names)} is free text, which ONNX cannot read. "
+                "Drop that column or give it a categorical dtype, and fit again."
+            )
     has_text = any(column.kind == "category" for column in kinds)
     if preprocessor.names is None:
         x = graph.input("x", object if has_text else np.float64, len(kinds))
@@ -89,10 +148,12 @@ def _matrix(graph: Graph, preprocessor: Preprocessor) -> str:
 
 
 def _codes(graph: Graph, column: Column, text: str) -> str:
-    """A runtime compares text exactly, so list the levels' usual other spellings too."""
+    """A runtime compares text exactly, so list training's spellings, and the usual other ones."""
     forms = str, str.lower, str.upper, str.title, "{}.0".format
-    spellings = sorted({"", *(form(level) for level in column.levels for form in forms)})
-    codes = dict(zip(spellings, columns.codes_of(spellings, column.levels).tolist(), strict=True))
+    usual = (form(level) for level in column.levels for form in forms)
+    codes = {
+        spelling: column.code(spelling) for spelling in sorted({"", *usual, *column.spellings})
+    }
     known = {spelling: code for spelling, code in codes.items() if code != RARE or not spelling}
     return graph.cast(_look_up(graph, text, known, RARE), float)
 

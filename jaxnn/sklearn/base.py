@@ -19,8 +19,9 @@ from jaxnn.storage.files import PathLike
 from jaxnn.tabular import learning, saving
 from jaxnn.tabular.encoding import Encoded
 from jaxnn.tabular.learning import Given
-from jaxnn.tabular.model import Model, Summary, Targets, summarise
+from jaxnn.tabular.model import Model, Targets
 from jaxnn.tabular.options import as_options
+from jaxnn.tabular.preprocessing import Summary, summarise
 
 
 def fitted(path: str) -> Any:
@@ -111,10 +112,10 @@ class BaseMLP(BaseEstimator, Generic[Targets]):
     def _inputs(self, X: Any) -> Encoded:
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
-        return self._model.preprocessor.inputs(self._model.preprocessor.read(X))
+        return self._model.preprocessor.inputs(self._model.preprocessor.read(X)[1])
 
     def _z(self, inputs: Encoded) -> np.ndarray:
-        return self._model.ensemble.mean_z(inputs)
+        return self._model.last_z(inputs)
 
     def encode(self, X: Any) -> np.ndarray:
         """Turn a table into the inputs that `net_` reads, for use with the pure functions.

@@ -100,21 +100,14 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP[Values]):
         """A low and a high end, between which the target falls for `coverage` of new rows.
 
         The intervals are wider where the held-out errors were larger. They hold for rows that are
-        drawn like the training rows.
+        drawn like the training rows. For later dates they come from a backtest, and widen.
 
         Returns:
             Shaped (rows, 2) for one target, and otherwise (rows, targets, 2).
         """
         coverage, inputs = number("coverage", coverage, below=1), self._inputs(X)
-        targets, errors = self._model.targets, self._model.errors
-        if errors is None:
-            raise ValueError(
-                "Intervals come from held-out rows, and this model has no record of any. Call fit "
-                "with early_stopping=True, on ten rows or more."
-            )
-        ends = errors.interval(inputs, targets.activate(self._z(inputs)), coverage)
-        ends = ends.clip(0) if targets.are_counts else ends
-        return np.stack([targets.decode(ends[..., i]) for i in (0, 1)], -1)
+        ends = self._model.interval(inputs, coverage)
+        return np.stack([self._model.targets.decode(ends[..., i]) for i in (0, 1)], -1)
 
     def jacobian(self, X: Any) -> np.ndarray:
         """The derivative of `predict` by each column, in the data's own units.

@@ -51,6 +51,9 @@ class Classes(NamedTuple):
             raise ValueError(message) from None
         return y[:, None] if self.outputs == 1 else y
 
+    def scaled(self, y: np.ndarray) -> np.ndarray:
+        return y
+
     def decode(self, z: np.ndarray) -> np.ndarray:
         if self.is_multilabel:
             return (z > 0).astype(int)

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from numpy.typing import ArrayLike
 
 from jaxnn.checks.forks import check_not_forked
 from jaxnn.forward_pass import run_layers
@@ -19,7 +20,7 @@ from jaxnn.runtime.devices import Devices, Hardware
 from jaxnn.runtime.prediction import in_parts, inference_rows
 from jaxnn.tabular.encoding import Encoded, Encoder
 
-_FEW_ROWS, _SOME_ROWS = 8, 512  # that are passed forward at once
+_FEW_ROWS, _SOME_ROWS = 4, 512  # that are passed forward at once
 _MANY_ROWS = 10_000  # that repay compiling the encoder for the device
 _FLOAT32 = np.dtype(np.float32)
 
@@ -41,11 +42,9 @@ class Ensemble(NamedTuple):
         counts = np.bincount(self.selected, minlength=self.size)
         return (counts / len(self.selected)).astype(np.float32)
 
-    def rescaled(self, factor: float) -> Self:
-        """With every `z` multiplied by `factor`."""
-        *hidden, last = self.stacked.layers
-        last = jax.tree.map(lambda leaf: np.asarray(leaf) * np.float32(factor), last)
-        return self._replace(stacked=jax.device_put(Params((*hidden, last))))
+    def rescaled(self, factor: ArrayLike, offset: ArrayLike = 0) -> Self:
+        """With every `z` multiplied by `factor`, plus `offset`."""
+        return self._replace(stacked=jax.device_put(with_outputs(self.stacked, factor, offset)))
 
     def mean_z(self, x: Encoded) -> np.ndarray:
         check_not_forked()
@@ -65,6 +64,13 @@ class Ensemble(NamedTuple):
         by_scaled = _from_scaled(partial(_jacobian, self.net, self.stacked, self.shares), x, size)
         own = np.searchsorted(encoder.numeric, columns)
         return by_scaled.reshape(len(x), outputs, -1)[..., own] / encoder.spread[own]
+
+
+def with_outputs(params: Params, factor: ArrayLike, offset: ArrayLike) -> Params:
+    """Stacked parameters whose last `z` is multiplied by `factor`, plus `offset`."""
+    *hidden, last = params.layers
+    w, b = (np.asarray(each) * np.asarray(factor, np.float32) for each in (last.w, last.b))
+    return Params((*hidden, last._replace(w=w, b=b + np.asarray(offset, np.float32))))
 
 
 def _from_scaled(function: Callable[[Encoder, Array], Array], x: Encoded, size: int) -> np.ndarray:
@@ -92,12 +98,13 @@ def _weighted_sum(function: Callable[[Params], Array], stacked: Params, shares: 
 
 @jit_for_each_network
 def _mean_z(net: MLP, stacked: Params, shares: Array, x: Array) -> Array:
-    def last_z(params: Params) -> Array:
+    def last_z(params: Params, x: Array) -> Array:
         return run_layers(net, params, x)[-1].z
 
     if len(x) == _FEW_ROWS:  # a loop would take longer to start than these take
-        return (shares[:, None, None] * jax.vmap(last_z)(stacked)).sum(0)
-    return _weighted_sum(last_z, stacked, shares)
+        copies = jnp.broadcast_to(x, (len(shares), *x.shape))  # or XLA transposes all the weights
+        return (shares[:, None, None] * jax.vmap(last_z)(stacked, copies)).sum(0)
+    return _weighted_sum(partial(last_z, x=x), stacked, shares)
 
 
 @cache

@@ -1,17 +1,20 @@
 """Stratified, grouped folds: which rows each member holds out as its validation set."""
 
-from collections.abc import Hashable, Iterable
-from typing import Any
+from collections.abc import Hashable, Iterable, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
+from xxhash import xxh3_64_intdigest
 
 from jaxnn.checks.batches import blocks
 from jaxnn.tabular.cells import is_missing
 from jaxnn.tabular.frames import Matrix, dense
 
-_FEW = 10  # rows outside the commonest class
+NEVER_USED = 255
+_MOST_SEEN = 2**24  # rows, at 9 bytes each
 _PAIRS = 2**20  # of cells, that are compared to see how often two rows agree by chance
 
 
@@ -23,32 +26,93 @@ def as_groups(groups: Any, rows: int) -> np.ndarray:
     return _numbered(object() if is_missing(label) else label for label in labels.flat)
 
 
-def with_duplicates(groups: np.ndarray | None, matrix: Matrix, y: np.ndarray) -> np.ndarray:
-    """Join the groups, or single rows, that hold copies of one row."""
-    rows = matrix.shape[0]
-    copies = np.arange(rows) if _repeats_by_chance(matrix) else _copies(matrix, y)
+def row_hashes(matrix: Matrix, counts: sparse.csr_array | None) -> np.ndarray:
+    """For each row, a hash of its cells and of its texts' term `counts`."""
+    # Adding 0 makes -0.0 and 0.0 one value.
+    parts = (
+        np.add(dense(matrix[block]), 0.0, order="C", dtype=float) for block in blocks(*matrix.shape)
+    )
+    hashes = np.fromiter((xxh3_64_intdigest(row) for part in parts for row in part), np.uint64)
+    if counts is not None:
+        texts = (counts.indices[i:j].astype(np.int64) for i, j in pairwise(counts.indptr))
+        hashes ^= np.fromiter(map(xxh3_64_intdigest, texts), np.uint64)
+    return hashes
+
+
+def with_duplicates(
+    groups: np.ndarray | None, hashes: np.ndarray | None, y: np.ndarray
+) -> np.ndarray:
+    """Join the groups, or single rows, that hold copies of one row. Without hashes, none does."""
+    rows = len(y)
+    copies = np.arange(rows) if hashes is None else _copies(hashes, y)
     if groups is None:
         return copies
     links = sparse.coo_array((np.ones(rows), (groups, rows + copies)), (2 * rows, 2 * rows))
     return _numbered(connected_components(links, directed=False)[1][groups].tolist())
 
 
+def row_ids(hashes: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """A number by which each row is known in later calls. Copies count as further rows."""
+    targets = np.ascontiguousarray(y.reshape(len(y), -1), float)
+    ids = np.fromiter(map(xxh3_64_intdigest, targets, hashes.tolist()), np.uint64)
+    order = np.argsort(ids, kind="stable")
+    ids[order] += (np.arange(len(ids)) - np.searchsorted(ids[order], ids[order])).astype(np.uint64)
+    return ids
+
+
+class Seen(NamedTuple):
+    """The rows of the earlier calls, so that no member validates on a row that it has trained on.
+
+    Attributes:
+        ids: Theirs, in rising order.
+        unused: For each, bit k says that the members of fold k have always held it out.
+        is_complete: If not, any other row may have been trained on too.
+    """
+
+    ids: np.ndarray = np.zeros(0, np.uint64)
+    unused: np.ndarray = np.zeros(0, np.uint8)
+    is_complete: bool = True
+
+    def look_up(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Whether each row is new, and its bits."""
+        place = np.searchsorted(self.ids, ids)
+        is_new = np.append(self.ids, np.uint64(0))[place] != ids
+        bits = np.where(is_new, NEVER_USED * self.is_complete, np.append(self.unused, 0)[place])
+        return is_new, bits.astype(np.uint8)
+
+    def after(self, ids: np.ndarray, held_out: Sequence[np.ndarray]) -> "Seen":
+        """The record once these rows have been trained on, by all but the folds that held them."""
+        if len(self.ids) + len(ids) > _MOST_SEEN or not self.is_complete:
+            return Seen(is_complete=False)
+        bits = np.zeros(len(ids), np.uint8)
+        for k, fold in enumerate(held_out):
+            bits[fold] |= 1 << k
+        every = np.concatenate([ids, self.ids])
+        order = np.argsort(every, kind="stable")  # which is quick on a long sorted run
+        kept = order[np.append(True, np.diff(every[order]) > 0)]
+        return Seen(every[kept], np.concatenate([bits, self.unused])[kept])
+
+
 def hold_out(
-    strata: np.ndarray, groups: np.ndarray, count: int, folds: int, seed: int
+    strata: np.ndarray, groups: np.ndarray, unused: np.ndarray, count: int, folds: int, seed: int
 ) -> list[np.ndarray]:
-    """For each fold, about `count` rows: whole groups, with every stratum's share."""
-    if 0 < len(strata) - np.bincount(strata).max() < min(_FEW, len(strata) / 10):
-        return []  # a rare class needs all its rows, and so few would choose the epoch by luck
+    """For each fold, about `count` rows: whole groups, with every stratum's share.
+
+    `unused` has the rows' bits from `Seen`. A group that an earlier call has met stays in the
+    folds that have never trained on it. If any fold would be empty, there are none.
+    """
     # A group counts towards the rarest stratum in it.
     rarest_last = np.argsort(-np.bincount(strata)[strata], kind="stable")
-    own = np.zeros(groups.max() + 1, int)
+    own, bits = np.zeros(groups.max() + 1, int), np.full(groups.max() + 1, NEVER_USED, np.uint8)
     own[groups[rarest_last]] = strata[rarest_last]
-    line = _stratified_order(own, np.random.default_rng(seed))
-    count = min(max(1, round(count * len(own) / len(groups))), len(line) - 1)
-    if count < 1:
-        return []
-    parts = (line.take(np.arange(m * count, (m + 1) * count), mode="wrap") for m in range(folds))
-    return [np.flatnonzero(np.isin(groups, part)) for part in parts]
+    np.bitwise_and.at(bits, groups, unused)
+    new = np.flatnonzero(bits == NEVER_USED)
+    line, bits[new] = new[_stratified_order(own[new], np.random.default_rng(seed))], 0
+    count = min(max(len(new) == len(own), round(count * len(new) / len(groups))), len(line) - 1)
+    for k in range(folds) if count > 0 else ():
+        bits[line.take(np.arange(k * count, (k + 1) * count), mode="wrap")] |= 1 << k
+    parts = [np.flatnonzero(bits[groups] & 1 << k) for k in range(folds)]
+    return parts if all(0 < len(part) < len(groups) for part in parts) else []
 
 
 def _stratified_order(strata: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -61,7 +125,7 @@ def _stratified_order(strata: np.ndarray, rng: np.random.Generator) -> np.ndarra
     return line[sizes[strata[line]] > 1]  # a class's only row is needed for training
 
 
-def _repeats_by_chance(matrix: Matrix) -> bool:
+def repeats_by_chance(matrix: Matrix) -> bool:
     """Whether the columns have so few values that new rows will repeat these, too."""
     rows, width = matrix.shape
     pairs = np.random.default_rng(0).integers(rows, size=(2, min(4096, max(16, _PAIRS // width))))
@@ -70,9 +134,8 @@ def _repeats_by_chance(matrix: Matrix) -> bool:
     return rows * np.prod(agree.mean(0)) > 0.5
 
 
-def _copies(matrix: Matrix, y: np.ndarray) -> np.ndarray:
-    parts = (np.ascontiguousarray(dense(matrix[block])) for block in blocks(*matrix.shape))
-    same_x = _numbered(hash(row.tobytes()) for part in parts for row in part)
+def _copies(hashes: np.ndarray, y: np.ndarray) -> np.ndarray:
+    same_x = np.unique(hashes, return_inverse=True)[1]
     # Equal inputs with different targets were observed separately, and are no copies.
     first = np.unique(same_x, return_index=True)[1][same_x]
     is_separate = np.isin(same_x, same_x[(y != y[first]).reshape(len(y), -1).any(1)])

@@ -10,9 +10,12 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
+from jaxnn.checks.arguments import is_several
 from jaxnn.checks.arrays import Names, as_frame, as_numbers, column_label, column_names
 from jaxnn.tabular import cells
 
+MAX_COLUMNS = 200_000
+_FEW_ROWS, _FEW_COLUMNS = 8, 200
 _NOT_ARRAYS = nw.String, nw.Object, nw.Struct, nw.List, nw.Array
 
 Matrix: TypeAlias = np.ndarray | sparse.csr_array
@@ -23,12 +26,23 @@ def dense(matrix: Matrix) -> np.ndarray:
 
 
 class Values(NamedTuple):
-    """One column: an array of numbers or times, or its distinct cells and each row's index."""
+    """One column: an array of numbers or times, or a list of cells.
 
-    cells: Any
+    With an `index`, the list has the distinct cells, and row i holds `cells[index[i]]`.
+    """
+
+    cells: np.ndarray | list[Any]
     index: Any = None
     unit: str = ""  # of an array
     is_declared: bool = False  # a category, by its dtype
+
+    def distinct(self) -> "Values":
+        """With an index, if it is a list."""
+        if self.index is not None or isinstance(self.cells, np.ndarray):
+            return self
+        seen: dict[Hashable, int] = {}
+        index = np.array([seen.setdefault(cell, len(seen)) for cell in self.cells])
+        return self._replace(cells=list(seen), index=index)
 
 
 class Table(NamedTuple):
@@ -47,8 +61,8 @@ class Table(NamedTuple):
         column = dense(self.data[:, [j]])[:, 0] if self.is_numeric else self.data[j]
         try:
             values = _values(column, as_cells)
-            wrong = [] if values.index is None else values.cells
-            wrong = [cell for cell in wrong if not cells.is_supported(cell)]
+            listed = values.cells if isinstance(values.cells, list) else []
+            wrong = [cell for cell in listed if not cells.is_supported(cell)]
         except (TypeError, NotImplementedError):  # a list or a dictionary, say
             if not (wrong := [cell for cell in column if not cells.is_supported(cell)]):
                 raise
@@ -86,14 +100,28 @@ class Table(NamedTuple):
         return Table(data, list(names), (self.shape[0], len(chosen)))
 
 
-def as_table(x: Any) -> Table:
+def as_table(x: Any, needs_dtypes: bool = True) -> Table:
+    """A small frame is read quickest as plain cells, which will do once its columns are known."""
+    shape: Any = getattr(x, "shape", ())
+    if len(shape) == 2 and shape[1] > MAX_COLUMNS:
+        raise ValueError(
+            f"X has {shape[1]:,} columns, and the limit is {MAX_COLUMNS:,}. Reduce it first, with "
+            "sklearn.decomposition.TruncatedSVD for example."
+        )
+    if isinstance(x, Mapping) and not sparse.issparse(x) and not any(map(is_several, x.values())):
+        x = [x]  # one record
     if isinstance(x, list | tuple) and x and all(isinstance(row, Mapping) for row in x):
         names = dict.fromkeys(name for row in x for name in row)
         x = {name: [row.get(name) for row in x] for name in names}
     elif isinstance(x, np.ndarray) and x.dtype.names:
         x = {name: x[name] for name in x.dtype.names}
     if isinstance(x, Mapping) and not sparse.issparse(x):
-        return _of_columns(list(x.values()), list(x))
+        return _of_columns(list(map(_as_series, x.values())), list(x))
+    is_small = len(shape) == 2 and 0 < shape[0] <= _FEW_ROWS and 0 < shape[1] <= _FEW_COLUMNS
+    if is_small and not needs_dtypes and (header := column_names(x)):
+        is_pandas = nw.dependencies.is_pandas_like_dataframe(x)  # whose own way is the quicker
+        rows = x.to_numpy(object).tolist() if is_pandas else as_frame(x).rows()  # type: ignore[union-attr]
+        return Table([list(column) for column in zip(*rows, strict=True)], header, shape)
     if (frame := as_frame(x)) is not None:
         is_numeric = all(
             dtype.is_numeric() or dtype.is_boolean() for dtype in frame.schema.values()
@@ -104,6 +132,18 @@ def as_table(x: Any) -> Table:
     if not (type(x) is np.ndarray and x.ndim == 2 and x.size and x.dtype.kind in "biuf"):
         x = _as_matrix(x)
     return Table(x if x.dtype.kind in "biuf" else list(x.T), None, x.shape)
+
+
+def _as_series(column: Any) -> Any:
+    """A column of a dictionary, behind narwhals if it comes from pandas, polars or Arrow."""
+    if isinstance(column, list):
+        return column
+    pandas, arrow = nw.dependencies.get_pandas(), nw.dependencies.get_pyarrow()
+    if pandas and isinstance(column, pandas.Index | pandas.api.extensions.ExtensionArray):
+        column = pandas.Series(column)
+    elif arrow and isinstance(column, arrow.Array):
+        column = arrow.chunked_array([column])
+    return nw.from_native(column, series_only=True, pass_through=True)
 
 
 def _as_matrix(x: Any) -> Any:
@@ -117,42 +157,37 @@ def _as_matrix(x: Any) -> Any:
 def _of_columns(columns: list[Any], names: Names) -> Table:
     lengths = {0 if isinstance(c, str) or not hasattr(c, "__len__") else len(c) for c in columns}
     if len(lengths) != 1 or 0 in lengths:
-        raise ValueError(
-            "X needs at least one column and one row, and columns of one length. Put a single "
-            "record in a list."
-        )
+        raise ValueError("X needs at least one column and one row, and columns of one length.")
     return Table(columns, names, (lengths.pop(), len(columns)))
 
 
 def _values(column: Any, as_cells: bool) -> Values:
-    is_series = isinstance(column, nw.Series)
-    is_declared = is_series and column.dtype in (nw.Categorical, nw.Enum)
-    if not (as_cells or is_declared):
-        # Asking first saves turning a column of text into Python's objects.
-        array = column.to_numpy() if is_series and column.dtype not in _NOT_ARRAYS else column
-        if isinstance(array, np.ndarray) and array.dtype.kind in "biufmM":
-            is_zoned = is_series and getattr(column.dtype, "time_zone", None)
-            unit = cells.ZONED if is_zoned else cells.DURATION if array.dtype.kind == "m" else ""
-            return Values(array, unit=unit)
-    is_pandas = is_series and column.implementation.is_pandas_like()
-    if is_pandas:  # narwhals has no factorize, and pandas' is ten times as fast as the loop below
+    if not isinstance(column, nw.Series):
+        if isinstance(column, np.ndarray) and column.dtype.kind in "biufmM" and not as_cells:
+            return Values(column, unit=cells.DURATION if column.dtype.kind == "m" else "")
+        return Values(list(column)) if len(column) <= _FEW_ROWS else Values(list(column)).distinct()
+    dtype, library = column.dtype, column.implementation
+    is_declared = dtype in (nw.Categorical, nw.Enum)
+    could_be_array = not (as_cells or is_declared or dtype in _NOT_ARRAYS)
+    if could_be_array and (array := column.to_numpy()).dtype.kind in "biufmM":
+        is_zoned = getattr(dtype, "time_zone", None)
+        return Values(array, unit=cells.ZONED) if is_zoned else _values(array, False)
+    if library.is_pandas_like():  # narwhals has no factorize, which is ten times as fast as a loop
         index, found = column.to_native().factorize()
         distinct = found.tolist()
         if (index < 0).any():
             index, distinct = np.where(index < 0, len(distinct), index), [*distinct, None]
     else:
-        seen: dict[Hashable, int] = {}
-        rows = column.to_list() if is_series else column
-        index = np.array([seen.setdefault(cell, len(seen)) for cell in rows])
-        distinct = list(seen)
-    if is_declared and (column.dtype == nw.Enum or is_pandas):  # values that no row may hold yet
+        distinct, index, *_ = Values(column.to_list()).distinct()
+    # A dtype may list values that no row holds yet. polars' Categorical lists other columns' too.
+    if dtype == nw.Enum or (is_declared and not library.is_polars()):
         with suppress(AttributeError):  # an Arrow dictionary inside pandas lists none
             distinct += column.cat.get_categories().to_list()
     return Values(distinct, index, is_declared=is_declared)
 
 
 def _spelling(name: Hashable) -> str:
-    return cells.folded(cells.as_category(name))
+    return cells.tidied(cells.as_category(name)).casefold()
 
 
 def _is_range(names: Sequence[Hashable]) -> bool:

@@ -18,6 +18,7 @@ from jaxnn.tabular.optimizer import TableRecipe
 MOST_MEMBERS = 16
 MOST_FOLDS = 4
 MOST_HELD_OUT = 5000  # rows in each fold
+_RARE_A_FOLD = 4
 MOST_WEIGHTS = 2**23  # by default, in all the members; training keeps about ten copies of each
 LARGE = 10_000  # rows
 WIDE = 128  # numeric columns, past which a table gets more work and wider layers
@@ -96,16 +97,25 @@ def plan(task: Task) -> Plan:
             rate=options.learning_rate or rate / (3 if task.is_partial else 1),
             decay=own.decay if options.weight_decay is None else options.weight_decay,
         )
-        return _sized(own, encoder, rows, size, None if task.is_partial else epochs)
+        return _sized(own, task, size, None if task.is_partial else epochs)
 
-    held_out = min(
-        MOST_HELD_OUT, rows // 10 if classifies else max(rows // 16, min(rows // 10, 40))
-    )
+    held_out = max(rows // 16, min(rows // 10, 40))
+    if classifies:  # of a rare class, each fold should hold a few rows
+        y = task.rows.y.astype(int)
+        rare = (
+            rows - np.bincount(y).max()
+            if y.ndim == 1
+            else np.minimum(y.sum(0), rows - y.sum(0)).sum()
+        )
+        held_out = max(
+            rows // 10, min(rows // 4, _RARE_A_FOLD * rows // max(rare, 1)) * (rows >= 10)
+        )
+    held_out = min(MOST_HELD_OUT, held_out)
     if options.validation_fraction:
         held_out = math.ceil(rows * options.validation_fraction)
     return Plan(
         net,
-        [recipe(own) for own in portfolio(members // folds)],
+        [recipe(own) for own in portfolio(members // folds)[: task.most_recipes]],
         folds,
         held_out if options.early_stopping and not task.is_partial else 0,
         1 if task.is_partial else epochs,
@@ -120,12 +130,11 @@ def _hidden_sizes(rows: int, encoder: Encoder) -> tuple[int, ...]:
     return (first, units) if rows < LARGE else (first, units, units)
 
 
-def _sized(
-    own: Hyperparameters, encoder: Encoder, rows: int, batch_size: int, epochs: int | None
-) -> TableRecipe:
+def _sized(own: Hyperparameters, task: Task, batch_size: int, epochs: int | None) -> TableRecipe:
     """Without `epochs`, more rows may follow, and the rate stays level."""
+    encoder, rows = task.rows.x.encoder, len(task.rows.x)
     cosines = own.cosines / 0.6 * encoder.frequency ** (0.5 - own.fading)  # over the encoder's
-    amplitude = encoder.padded(own.numbers, cosines, 1, own.one_hot, own.components)
+    amplitude = task.is_shown * encoder.padded(own.numbers, cosines, 1, own.one_hot, own.components)
     deviations = amplitude * encoder.deviation
     variance, steps_an_epoch = _total_variance(deviations), math.ceil(rows / batch_size)
     steps = epochs * steps_an_epoch if epochs else math.inf

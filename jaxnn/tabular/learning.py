@@ -1,5 +1,8 @@
 """From a table to a `Model`: read the rows, have a solver train on them, and calibrate."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,14 +11,19 @@ from sklearn.utils import check_random_state
 from jaxnn.checks.arrays import as_numbers
 from jaxnn.checks.batches import Batch, check_some_weight, check_weights
 from jaxnn.checks.forks import check_not_forked
-from jaxnn.tabular import columns, folds, measuring, portfolio, precise
+from jaxnn.tabular import folds, measuring, portfolio, precise, recognition
+from jaxnn.tabular.backtesting import fit_forecast
 from jaxnn.tabular.classification import Classes, temperature_factor
 from jaxnn.tabular.encoding import Encoded
-from jaxnn.tabular.frames import Matrix, as_table
-from jaxnn.tabular.model import History, Model, Preprocessor, Task, Trained
+from jaxnn.tabular.ensemble import Ensemble, with_outputs
+from jaxnn.tabular.frames import as_table
+from jaxnn.tabular.model import History, Model, Task, Trained
+from jaxnn.tabular.optimizer import with_average
 from jaxnn.tabular.options import Options
-from jaxnn.tabular.regression import Values, fit_errors
+from jaxnn.tabular.preprocessing import Parsed, Preprocessor, parse, summarise
+from jaxnn.tabular.regression import ErrorModel, Values, fit_errors
 from jaxnn.tabular.target_encoding import TargetEncoding
+from jaxnn.tabular.text import TextModel
 
 
 class Given(NamedTuple):
@@ -26,6 +34,15 @@ class Given(NamedTuple):
     weight: Any = None
     groups: Any = None
     classes: Any = None
+
+
+class Checked(NamedTuple):
+    """Those with any weight. Others have no say even in the scaling."""
+
+    parsed: Parsed
+    y: np.ndarray
+    weight: np.ndarray | None
+    groups: np.ndarray | None
 
 
 def fit(
@@ -39,17 +56,81 @@ def fit(
     check_not_forked()
     if earlier:
         _check_can_go_on(options, earlier)
-    preprocessor, targets, rows, groups = _training_rows(options, earlier, given, is_partial)
-    scored = validation and _validation_rows(options, preprocessor, targets, validation)
+    preprocessor, targets, (parsed, y, weight, groups) = _read(options, earlier, given, is_partial)
+
+    hashes, seen = folds.row_hashes(*parsed), earlier.seen if earlier else folds.Seen()
+    has_copies = not is_partial and (
+        preprocessor.text or not folds.repeats_by_chance(parsed.matrix)
+    )
+    groups = folds.with_duplicates(groups, hashes if has_copies else None, y)
+    is_new, unused = seen.look_up(ids := folds.row_ids(hashes, y))
+    if is_partial:  # in a stream, a row that came before is chance, unless its whole batch did
+        is_new[:] = is_new.any()
+    if isinstance(targets, Values) and options.loss:
+        targets = targets.learn(options.loss, y, weight, is_new)
+        if earlier:
+            earlier = _rescaled(replace(earlier, preprocessor=preprocessor), targets)
+            preprocessor = earlier.preprocessor
+    rows = Batch(parsed, targets.scaled(y), weight)
+    preprocessor, matrix = preprocessor.learn(rows, targets.outputs, groups, hashes, is_new)
+    if earlier:
+        encoder = measuring.widened(preprocessor.encoder, matrix)
+    elif options.solver == "lm":
+        encoder = measuring.measure(
+            matrix, preprocessor.columns, options.embedding_size or 0, False
+        )
+        encoder = precise.straightened(encoder)
+    else:
+        encoder = measuring.measure(
+            matrix, preprocessor.columns, options.embedding_size, is_partial
+        )
+    _check_has_inputs(preprocessor := preprocessor._replace(encoder=encoder))
+
     seed = earlier.seed if earlier else check_random_state(options.random_state).randint(2**31 - 1)
-    task = Task(options, targets, rows, groups, scored, earlier, int(seed), is_partial)
+    scored = validation and _validation_rows(options, preprocessor, targets, validation)
+    rows = rows._replace(x=Encoded(encoder, matrix))
+    task = Task(options, targets, rows, groups, unused, scored, int(seed), is_partial)
+    return _train(task, preprocessor, earlier, partial(seen.after, ids))
+
+
+def _train(
+    task: Task,
+    preprocessor: Preprocessor,
+    earlier: Model | None,
+    seen_after: Callable[[Sequence[np.ndarray]], folds.Seen],
+) -> Model:
+    train, losses = (precise if task.options.solver == "lm" else portfolio).train, []
+    if earlier:
+        losses = earlier.history.loss_curve
+        task = task._replace(
+            start=earlier.ensemble, optimizer=earlier.optimizer, epochs_done=len(losses)
+        )
+
+    def as_model(trained: Trained) -> Model:
+        history, seen = _history(trained, losses), seen_after(trained.folds)
+        parts = (
+            preprocessor,
+            task.targets,
+            _tempered(task, trained),
+            _errors(task, trained),
+            history,
+        )
+        return Model(*parts, task.seed, seen, optimizer=trained.optimizer)
+
+    model = None
     try:
-        trained = (precise if options.solver == "lm" else portfolio).train(task)
+        model = as_model(train(task))
+        forecast = fit_forecast(
+            task,
+            model,
+            earlier.forecast if earlier else None,
+            lambda task: _tempered(task, train(task)),
+        )
     except KeyboardInterrupt as stop:
-        if so_far := vars(stop).pop("result", None):
-            vars(stop)["result"] = _finished(task, preprocessor, so_far)
+        so_far = vars(stop).pop("result", None)
+        vars(stop)["result"] = model or (so_far and as_model(so_far))
         raise
-    return _finished(task, preprocessor, trained)
+    return replace(model, forecast=forecast)
 
 
 def _check_can_go_on(options: Options, earlier: Model) -> None:
@@ -70,60 +151,66 @@ def _check_can_go_on(options: Options, earlier: Model) -> None:
         )
 
 
-def _training_rows(
+def _check_has_inputs(preprocessor: Preprocessor) -> None:
+    """A bare array of constants passes, since that is how one asks for a model of no inputs."""
+    is_constants = preprocessor.names is None and all(
+        c.kind == "number" for c in preprocessor.columns
+    )
+    if not (preprocessor.used_columns() or is_constants):
+        reasons = "; ".join(f"{name!r} is {note}" for name, _, note in summarise(preprocessor)[:8])
+        raise ValueError(f"X has no column to learn from: {reasons}. Give it others.")
+
+
+def _read(
     options: Options, earlier: Model | None, given: Given, is_partial: bool
-) -> tuple[Preprocessor, Classes | Values, Batch, np.ndarray]:
-    """Learn from the rows how to read others. Return them read, with their groups' numbers."""
+) -> tuple[Preprocessor, Classes | Values, Checked]:
+    """Decide how to read the columns and the targets, unless `earlier` has."""
     if earlier:
-        matrix = earlier.preprocessor.read(given.X)
-    else:
-        kinds = columns.recognise(table := as_table(given.X), is_partial)
-        matrix = columns.read(table, kinds)
+        (table, parsed), targets = earlier.preprocessor.read(given.X), earlier.targets
+        kinds = recognition.with_spellings(earlier.preprocessor.columns, table)
+        return (
+            earlier.preprocessor._replace(columns=kinds),
+            targets,
+            _checked(options, targets, parsed, given),
+        )
+    table = as_table(given.X)
     if given.y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    weight = _as_weights(given.weight, matrix.shape[0])
-    if earlier:
-        targets = earlier.targets
-    elif options.loss:
-        targets = Values.learn(options.loss, given.y, weight)
-    else:
-        targets = Classes.learn(given.y, given.classes)
-    groups = None if given.groups is None else folds.as_groups(given.groups, matrix.shape[0])
-    (matrix, y, weight), counted = _counted_rows(options, targets, matrix, given.y, weight)
-    if options.loss:
-        targets = targets.trained_on(options.loss, y)
-    groups = None if groups is None else groups[counted]
-    groups = np.arange(len(y)) if is_partial else folds.with_duplicates(groups, matrix, y)
+    loss = options.loss
+    targets = Values.blank(loss, given.y) if loss else Classes.learn(given.y, given.classes)
+    parsed = parse(table, kinds := recognition.recognise(table, is_partial))
+    text = None if parsed.counts is None else TextModel.blank(targets.outputs)
+    preprocessor = Preprocessor(
+        table.names, kinds, TargetEncoding.blank(kinds, targets.outputs), text
+    )
+    return preprocessor, targets, _checked(options, targets, parsed, given)
 
-    if earlier:
-        names, kinds, coding, encoder = earlier.preprocessor
-    else:
-        names, coding = table.names, TargetEncoding.blank(kinds, targets.outputs)
-    if is_partial and earlier:  # one batch says less than the statistics that there are
-        matrix = coding.append(matrix)
-    else:
-        coding, matrix = coding.learn(matrix, y, weight, groups)
-    if earlier:
-        encoder = measuring.widened(encoder, matrix)
-    elif options.solver == "lm":
-        encoder = measuring.measure(matrix, kinds, options.embedding_size or 0, is_partial)
-        encoder = precise.straightened(encoder)
-    else:
-        encoder = measuring.measure(matrix, kinds, options.embedding_size, is_partial)
-    preprocessor = Preprocessor(names, kinds, coding, encoder)
-    return preprocessor, targets, Batch(Encoded(encoder, matrix), y, weight), groups
+
+def _rescaled(model: Model, targets: Values) -> Model:
+    """The same predictions, from targets scaled anew (PopArt; van Hasselt et al., 2016)."""
+    factor, offset = targets.conversion(model.targets)
+    change = (1, np.log(factor)) if targets.are_counts else (factor, offset)
+    optimizer, forecast = model.optimizer, model.forecast
+    if optimizer:
+        on_params = partial(with_outputs, factor=change[0], offset=change[1])
+        optimizer = on_params(optimizer[0]), with_average(optimizer[1], on_params)
+    return replace(
+        model,
+        preprocessor=model.preprocessor.rescaled(factor, offset),
+        ensemble=model.ensemble.rescaled(*change),
+        forecast=forecast and forecast._replace(ensemble=forecast.ensemble.rescaled(*change)),
+        optimizer=optimizer,
+    )
 
 
 def _validation_rows(
     options: Options, preprocessor: Preprocessor, targets: Classes | Values, given: Given
 ) -> Batch:
     try:
-        matrix = preprocessor.read(given.X)
-        weight = _as_weights(given.weight, matrix.shape[0])
-        rows, _ = _counted_rows(options, targets, matrix, given.y, weight)
+        parsed, y, weight, _ = _checked(options, targets, preprocessor.read(given.X)[1], given)
     except ValueError as error:
         raise ValueError(f"In the validation data: {error}") from None
-    return rows._replace(x=preprocessor.inputs(rows.x))
+    return Batch(preprocessor.inputs(parsed), targets.scaled(y), weight)
 
 
 def _as_weights(sample_weight: Any, rows: int) -> np.ndarray | None:
@@ -137,35 +224,34 @@ def _as_weights(sample_weight: Any, rows: int) -> np.ndarray | None:
     return weight / weight.max()
 
 
-def _counted_rows(
-    options: Options, targets: Classes | Values, matrix: Matrix, y: Any, weight: np.ndarray | None
-) -> tuple[Batch, np.ndarray | slice]:
-    """The rows with any weight, and which those are. Others have no say even in the scaling."""
-    y = targets.encode(y)
-    if len(y) != matrix.shape[0]:
-        raise ValueError(f"X has {matrix.shape[0]} rows, but y has {len(y)}. Give one entry a row.")
+def _checked(options: Options, targets: Classes | Values, parsed: Parsed, given: Given) -> Checked:
+    weight, y = _as_weights(given.weight, rows := parsed.matrix.shape[0]), targets.encode(given.y)
+    groups = None if given.groups is None else folds.as_groups(given.groups, rows)
+    if len(y) != rows:
+        raise ValueError(f"X has {rows} rows, but y has {len(y)}. Give one entry a row.")
     if isinstance(targets, Classes) and options.class_weight is not None:
         weight = targets.weigh(options.class_weight, y, weight)
     if weight is None or weight.all():
-        return Batch(matrix, y, weight), slice(None)
-    if not (counted := weight > 0).any():
+        return Checked(parsed, y, weight, groups)
+    if not (kept := weight > 0).any():
         raise ValueError("Every row's weight is zero. Check class_weight and sample_weight.")
-    return Batch(matrix[counted], y[counted], weight[counted]), counted
+    groups = None if groups is None else np.unique(groups[kept], return_inverse=True)[1]
+    return Checked(parsed.take(kept), y[kept], weight[kept], groups)
 
 
-def _finished(task: Task, preprocessor: Preprocessor, trained: Trained) -> Model:
-    """Calibrate on the held-out rows: a classifier's temperature, or a regressor's intervals."""
-    ensemble, errors = trained.ensemble, None
-    if trained.held_out:
-        z, (x, y, weight) = trained.held_out
-        if isinstance(task.targets, Values):
-            errors = fit_errors(x, task.targets.activate(z), y, weight)
-        else:
-            ensemble = ensemble.rescaled(temperature_factor(z, y, weight))
-    history = _history(trained, task.earlier.history.loss_curve if task.earlier else [])
-    return Model(
-        preprocessor, task.targets, ensemble, errors, history, task.seed, trained.optimizer
-    )
+def _tempered(task: Task, trained: Trained) -> Ensemble:
+    """A classifier's, with its probabilities calibrated on the held-out rows."""
+    if not (trained.held_out and isinstance(task.targets, Classes)):
+        return trained.ensemble
+    z, (_, y, weight) = trained.held_out
+    return trained.ensemble.rescaled(temperature_factor(z, y, weight))
+
+
+def _errors(task: Task, trained: Trained) -> ErrorModel | None:
+    if not (trained.held_out and isinstance(task.targets, Values)):
+        return None
+    z, (x, y, weight) = trained.held_out
+    return fit_errors(x, task.targets.activate(z), y, weight)
 
 
 def _history(trained: Trained, earlier_losses: list[float]) -> History:

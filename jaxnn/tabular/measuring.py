@@ -10,7 +10,6 @@ from jaxnn.tabular.columns import Column
 from jaxnn.tabular.encoding import HUGE, SOFT_LIMIT, Encoder, runs, soft_clip
 from jaxnn.tabular.frames import Matrix, dense
 
-MAX_COLUMNS = 200_000
 COSINES_IN_ALL = 128  # by default at least this many are shared among the numeric columns
 MOST_COSINES = 48
 ROWS_A_COSINE = 16  # a quicker one could only fit noise
@@ -31,13 +30,8 @@ def measure(
 ) -> Encoder:
     """Measure the training rows. With `more_to_come`, a constant column may yet vary."""
     rows, width = matrix.shape
-    if width > MAX_COLUMNS:
-        raise ValueError(
-            f"X has {width:,} columns, and the limit is {MAX_COLUMNS:,}. Reduce it first, with "
-            "sklearn.decomposition.TruncatedSVD for example."
-        )
     coded = np.array([j for j, column in enumerate(columns) if column.one_hot], int)
-    unscaled = [j for j, column in enumerate(columns) if column.kind in ("category", "empty")]
+    unscaled = [j for j, column in enumerate(columns) if column.kind not in ("number", "date")]
     numeric = np.setdiff1d(np.arange(width), unscaled)
     sample = _sample(matrix, width).T[numeric].astype(float)
     low, high, has_gaps = (each[numeric] for each in _ranges(matrix))

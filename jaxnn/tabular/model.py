@@ -1,115 +1,25 @@
 """A fitted estimator as one immutable value, and what a solver is given to make one."""
 
-import warnings
-from collections.abc import Hashable
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 import optax
 
-from jaxnn.checks.arrays import Names
 from jaxnn.checks.batches import Batch
 from jaxnn.network import MLP
 from jaxnn.parameters import Params
-from jaxnn.tabular import cells, columns
 from jaxnn.tabular.classification import Classes
-from jaxnn.tabular.columns import Column
-from jaxnn.tabular.encoding import Encoded, Encoder
+from jaxnn.tabular.encoding import Encoded
 from jaxnn.tabular.ensemble import Ensemble
-from jaxnn.tabular.frames import Matrix, as_table
+from jaxnn.tabular.folds import Seen
+from jaxnn.tabular.forecasting import Forecast
 from jaxnn.tabular.options import Options
+from jaxnn.tabular.preprocessing import Preprocessor
 from jaxnn.tabular.regression import ErrorModel, Values
-from jaxnn.tabular.target_encoding import TargetEncoding
 
 Targets = TypeVar("Targets", Classes, Values)
-
-
-class Preprocessor(NamedTuple):
-    """`columns` make a matrix of a table, `target_encoding` adds to it, `encoder` makes inputs."""
-
-    names: Names
-    columns: list[Column]
-    target_encoding: TargetEncoding
-    encoder: Encoder
-
-    @property
-    def has_feature_names(self) -> bool:
-        """As scikit-learn sees it: only if all are text."""
-        return self.names is not None and all(isinstance(name, str) for name in self.names)
-
-    def read(self, X: Any) -> Matrix:
-        """Find the training columns in a later table, and read them as those were read."""
-        table = as_table(X) if self.names is None else as_table(X).select(self.names)
-        if table.shape[1] != len(self.columns):
-            raise ValueError(
-                f"X has {table.shape[1]} features, but jaxnn is expecting {len(self.columns)} "
-                "features as input."
-            )
-        if table.names is None and self.has_feature_names:
-            warnings.warn(
-                "X does not have valid feature names, but the estimator was fitted with feature "
-                "names. Its columns are taken by position.",
-                stacklevel=4,
-            )
-        matrix = columns.read(table, self.columns)
-        columns.warn_of_lost_columns(table, matrix, self.columns)
-        return matrix
-
-    def inputs(self, matrix: Matrix) -> Encoded:
-        return Encoded(self.encoder, self.target_encoding.append(matrix))
-
-    def used_columns(self) -> list[int]:
-        used = self.encoder.used_columns() | set(self.target_encoding.columns.tolist())
-        return sorted(j for j in used if j < len(self.columns))
-
-
-class ColumnSummary(NamedTuple):
-    name: Hashable
-    kind: str  # "number", "date", "category" or "ignored"
-    note: str
-
-
-class Summary(list[ColumnSummary]):
-    """A list that prints as a table."""
-
-    def __repr__(self) -> str:
-        rows = [("column", "kind", "note"), *((str(name), kind, note) for name, kind, note in self)]
-        width = max(len(row[0]) for row in rows)
-        return "\n".join(f"{name:{width}}  {kind:8}  {note}".rstrip() for name, kind, note in rows)
-
-
-def summarise(preprocessor: Preprocessor) -> Summary:
-    used, columns = set(preprocessor.used_columns()), preprocessor.columns
-    names = preprocessor.names or range(len(columns))
-    return Summary(
-        ColumnSummary(name, column.kind, _note(column))
-        if j in used
-        else ColumnSummary(name, "ignored", _why_ignored(column))
-        for j, (name, column) in enumerate(zip(names, columns, strict=True))
-    )
-
-
-def _note(column: Column) -> str:
-    units = {cells.DURATION: "in seconds", cells.ZONED: "in UTC"}
-    notes = [f"{len(column.levels):,} levels"] if column.levels else []
-    if column.one_hot < len(column.levels):
-        notes.append("coded by their mean targets")
-    if column.unit:
-        notes.append(units.get(column.unit, f"in {column.unit}"))
-    if column.is_european is not None and column.kind == "date":
-        notes.append("day first" if column.is_european else "month first")
-    elif column.is_european:
-        notes.append("decimal comma")
-    if column.known is not None and column.known < 1:
-        notes.append(f"{1 - column.known:.1%} missing" + " or rare" * bool(column.levels))
-    return ", ".join(notes)
-
-
-def _why_ignored(column: Column) -> str:
-    if column.kind == "category" and not column.levels:
-        return "an identifier: no value occurs three times"
-    return "no values" if column.kind == "empty" else "constant"
 
 
 class History(NamedTuple):
@@ -130,15 +40,38 @@ class Model(Generic[Targets]):
     errors: ErrorModel | None  # a regressor's, for its intervals
     history: History
     seed: int
+    seen: Seen
+    forecast: Forecast | None = None  # for rows that are later than all in training
     optimizer: tuple[Params, optax.OptState] | None = None  # where partial_fit left the members
+
+    def last_z(self, x: Encoded, columns: np.ndarray | None = None) -> np.ndarray:
+        """The ensemble's or, for later rows, the forecast's. With `columns`, its derivatives."""
+        z = self.ensemble.mean_z(x) if columns is None else self.ensemble.jacobian(x, columns)
+        if self.forecast and (is_later := self.forecast.horizon(x) > 0).any():
+            z[is_later] = self.forecast.extrapolate(Encoded(x.encoder, x.matrix[is_later]), columns)
+        return z
 
     def jacobian(self, x: Encoded) -> np.ndarray:
         """The predictions' derivatives by each of the user's columns. NaN unless it is a number."""
         columns = self.preprocessor.columns
         numbers = np.flatnonzero([column.kind == "number" for column in columns])
         by_z = np.full((len(x), self.targets.outputs, len(columns)), np.nan)
-        by_z[..., numbers] = self.ensemble.jacobian(x, numbers)
-        return self.targets.jacobian(self.ensemble.mean_z(x), by_z)
+        by_z[..., numbers] = self.last_z(x, numbers)
+        return self.targets.jacobian(self.last_z(x), by_z)
+
+    def interval(self: "Model[Values]", x: Encoded, coverage: float) -> np.ndarray:
+        """The scaled targets' low and high ends, shaped (rows, targets, 2)."""
+        if self.errors is None:
+            raise ValueError(
+                "Intervals come from held-out rows, and this model has no record of any. Call fit "
+                "with early_stopping=True, on ten rows or more that it has not been trained on."
+            )
+        predicted, ends = self.targets.activate(self.last_z(x)), self.errors.ends(coverage)
+        if self.forecast and self.forecast.backtest:
+            ends = self.forecast.backtest.widened(ends, self.forecast.horizon(x), coverage)
+            x = self.forecast.held(x)
+        ends = predicted[..., None] + self.errors.sizes(x, predicted)[..., None] * ends
+        return ends.clip(0) if self.targets.are_counts else ends
 
 
 class Task(NamedTuple):
@@ -147,31 +80,46 @@ class Task(NamedTuple):
     Attributes:
         rows: Their `x` is `Encoded`, and their `y` holds the network's targets.
         groups: For each row, a number that it shares with the rows that are held out with it.
+        unused: For each row, its bits from `Seen`.
         validation: The user's own validation set.
-        earlier: The model to go on from.
+        start: The ensemble to go on from, and `optimizer` its state from `partial_fit`.
+        epochs_done: By earlier calls.
         is_partial: Whether this is one call of `partial_fit`.
+        is_shown: For each input, whether the networks may read it.
+        is_counted: For each row, whether to use it. Unlike fewer rows, this compiles nothing new.
+        most_recipes: Of the portfolio, from the first.
     """
 
     options: Options
     targets: Classes | Values
     rows: Batch
     groups: np.ndarray
+    unused: np.ndarray
     validation: Batch | None
-    earlier: Model | None
     seed: int
-    is_partial: bool
+    is_partial: bool = False
+    start: Ensemble | None = None
+    optimizer: tuple[Params, optax.OptState] | None = None
+    epochs_done: int = 0
+    is_shown: np.ndarray | bool = True
+    is_counted: np.ndarray | bool = True
+    most_recipes: int | None = None
+
+    @property
+    def counted(self) -> np.ndarray:
+        return np.flatnonzero(np.broadcast_to(self.is_counted, len(self.groups)))
 
     def network(self, hidden: tuple[int, ...]) -> MLP:
-        """With these hidden sizes, unless the options or the earlier model have others."""
+        """With these hidden sizes, unless the options or the start have others."""
         options = self.options
-        hidden = tuple(self.earlier.ensemble.net.sizes[1:-1]) if self.earlier else hidden
+        hidden = tuple(self.start.net.sizes[1:-1]) if self.start else hidden
         hidden = hidden if options.hidden_sizes is None else options.hidden_sizes
         sizes = self.rows.x.shape[1], *hidden, self.targets.outputs
         loss = self.targets.loss
         return MLP(sizes, activation=options.activation, loss=loss, dropout=options.dropout)
 
     def members(self, by_rule: int) -> int:
-        return self.options.members or (self.earlier.ensemble.size if self.earlier else by_rule)
+        return self.options.members or (self.start.size if self.start else by_rule)
 
 
 class Trained(NamedTuple):
@@ -181,10 +129,12 @@ class Trained(NamedTuple):
         histories: Each member's, as in `FitResult`.
         best_epoch: The latest that a selected member was kept from.
         held_out: The ensemble's last `z` on rows that it was not trained on, and those rows.
+        folds: The rows that each fold held out.
     """
 
     ensemble: Ensemble
     histories: list[dict[str, list[float]]]
     best_epoch: int
     held_out: tuple[np.ndarray, Batch] | None = None
+    folds: Sequence[np.ndarray] = ()
     optimizer: tuple[Params, optax.OptState] | None = None

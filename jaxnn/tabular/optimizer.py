@@ -3,6 +3,7 @@
 docs/learn/embeddings.md derives the changes.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -66,6 +67,11 @@ class TableRecipe(NamedTuple):
         rise = optax.linear_schedule(0, 1, 1)((step + 1) / self.warm_up)
         fall = optax.linear_schedule(1, 0.1, 1)((step + 1 - self.warm_up) / self.steps)
         return self.learning_rate * jnp.minimum(rise, fall)
+
+
+def with_average(opt_state: optax.OptState, change: Callable[[Params], Params]) -> optax.OptState:
+    """The state with its average of the parameters changed."""
+    return opt_state[0], opt_state[1]._replace(ema=change(opt_state[1].ema))
 
 
 def _gated(

@@ -33,36 +33,38 @@ _NEGLIGIBLE = 2e-4  # of the targets' variance: a gain that is not worth the emb
 
 
 def train(task: Task) -> Trained:
-    plan, earlier = hyperparameters.plan(task), task.earlier
+    plan = hyperparameters.plan(task)
     held_out = []
     if plan.held_out_rows and not task.validation:
         y, classifies = task.rows.y, isinstance(task.targets, Classes)
         strata = y.ravel() if classifies and y.size == len(y) else np.zeros(len(y), int)
-        held_out = folds.hold_out(strata, task.groups, plan.held_out_rows, plan.folds, task.seed)
-    seeds = np.random.SeedSequence([task.seed, len(earlier.history.loss_curve) if earlier else 0])
+        unused = task.unused * task.is_counted
+        held_out = folds.hold_out(
+            strata, task.groups, unused, plan.held_out_rows, plan.folds, task.seed
+        )
+    seeds = np.random.SeedSequence([task.seed, task.epochs_done])
     keys = seeds.generate_state(2 * plan.members).reshape(-1, 2)
     run, solver = _run(task, plan, keys, held_out)
 
     recipes = [recipe for recipe in plan.recipes for _ in range(plan.folds)]
-    if earlier:
-        params = earlier.ensemble.stacked
+    if task.start:
+        params = task.start.stacked
     else:
         deviation, each = task.rows.x.encoder.deviation, zip(keys, recipes, strict=True)
         params = members.stack(
             [hyperparameters.first_params(plan.net, key, r.amplitude, deviation) for key, r in each]
         )
     state = solver.init(params, members.stack(recipes), None)
-    if task.is_partial and earlier and earlier.optimizer:
-        state = state._replace(params=earlier.optimizer[0], opt_state=earlier.optimizer[1])
-    scored = [task.validation] if task.validation else [take(task.rows, i) for i in held_out]
+    if task.is_partial and task.optimizer:
+        state = state._replace(params=task.optimizer[0], opt_state=task.optimizer[1])
     try:
         state = train_run(run, state, lambda state: state, show=task.options.verbose)
     except BaseException as error:
         state = vars(error).pop("result", None)
         if isinstance(error, KeyboardInterrupt) and state and state.epoch:
-            vars(error)["result"] = _trained(task, plan, run, state, scored)
+            vars(error)["result"] = _trained(task, plan, run, state, held_out)
         raise
-    return _trained(task, plan, run, state, scored)
+    return _trained(task, plan, run, state, held_out)
 
 
 def _run(
@@ -74,7 +76,9 @@ def _run(
     if held_out:
         is_held = np.array([np.bincount(fold, minlength=rows) > 0 for fold in held_out])
         is_held = np.tile(is_held, (len(plan.recipes), 1))
-        data, scored = data.weighted(~is_held), data.weighted(is_held)
+        data, scored = data.weighted(~is_held & task.is_counted), data.weighted(is_held)
+    elif len(task.counted) < rows:
+        data = data.weighted(np.broadcast_to(task.is_counted, (plan.members, rows)))
     order = task.options.shuffle, keys.tolist()
     batching = Batching(data, plan.batch_size, plan.epochs, *order, same_order=True)
     # Members that overfit a little do so in different ways, which the mean of many cancels. And on
@@ -98,8 +102,9 @@ def _dataset(net: MLP, rows: Batch) -> Dataset:
 
 
 def _trained(
-    task: Task, plan: hyperparameters.Plan, run: Run, state: TrainState, scored: list[Batch]
+    task: Task, plan: hyperparameters.Plan, run: Run, state: TrainState, parts: list[np.ndarray]
 ) -> Trained:
+    scored = [task.validation] if task.validation else [take(task.rows, i) for i in parts]
     ensemble = Ensemble(plan.net, jax.device_put(run.best(state)), np.arange(plan.members))
     held_out = None
     if scored:
@@ -114,7 +119,7 @@ def _trained(
         held_out = np.tensordot(np.bincount(recipes, minlength=len(z)), z, 1) / len(selected), rows
     best_epoch = int(state.best_epoch[ensemble.selected].max()) or state.epoch
     optimizer = (state.params, state.opt_state) if task.is_partial else None
-    return Trained(ensemble, run.histories(state), best_epoch, held_out, optimizer)
+    return Trained(ensemble, run.histories(state), best_epoch, held_out, parts, optimizer)
 
 
 def _out_of_fold(ensemble: Ensemble, recipes: int, scored: list[Batch]) -> tuple[np.ndarray, Batch]:

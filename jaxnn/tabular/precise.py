@@ -11,7 +11,7 @@ from jaxnn.parameters import with_first_weights
 from jaxnn.runtime import members
 from jaxnn.second_order.gauss_newton import check_size
 from jaxnn.second_order.laplace import row_leverages
-from jaxnn.tabular.encoding import Encoder
+from jaxnn.tabular.encoding import Encoder, take
 from jaxnn.tabular.ensemble import Ensemble
 from jaxnn.tabular.model import Task, Trained
 from jaxnn.tabular.regression import Values
@@ -41,8 +41,9 @@ def straightened(encoder: Encoder) -> Encoder:
 
 
 def train(task: Task) -> Trained:
+    task = task._replace(rows=take(task.rows, task.counted))
     # Padding and constant inputs would only make the Gauss-Newton matrix larger.
-    used = np.flatnonzero(task.rows.x.encoder.deviation > 0)
+    used = np.flatnonzero(task.rows.x.encoder.deviation * task.is_shown > 0)
     used = used if len(used) else np.zeros(1, int)
     net = task.network((max(4, min(UNITS, FIRST_LAYER_WEIGHTS // len(used))), UNITS))
     narrow = replace(net, sizes=(len(used), *net.sizes[1:]))
@@ -54,7 +55,7 @@ def train(task: Task) -> Trained:
     (x, y, weight), options, results = narrowed(task.rows), task.options, []
     try:
         for member in range(task.members(1)):
-            start = members.take(task.earlier.ensemble.stacked, member) if task.earlier else None
+            start = members.take(task.start.stacked, member) if task.start else None
             result = fit(
                 narrow,
                 x,

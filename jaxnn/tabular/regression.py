@@ -7,43 +7,69 @@ import numpy as np
 from jaxnn.checks.arrays import as_numbers
 from jaxnn.checks.batches import blocks, check_finite
 from jaxnn.checks.targets import check_targets
+from jaxnn.data.statistics import ColumnStatistics
 from jaxnn.losses import Loss
 from jaxnn.tabular.encoding import Encoded
 
 _MARGIN = 0.5  # predictions may pass the training targets by this share of their range
 _KNOTS = 6  # of the curve from a prediction to its error's size
 _MOST_INPUTS = 1024  # of a wider table, only the first inputs help to tell the size
+_CHOICES = 2.5  # degrees of freedom
 _MOST_SCORES = 2000
 _FEW_SCORES = 100  # too few to place each tail by itself
 _PENALTIES = 30 * 4.0 ** np.arange(5)
-_WILDEST = 5.0  # an error counts as no more than this many times its expected size
+_LARGEST = 5.0  # an error counts as no more than this many times its expected size
 
 
 class Values(NamedTuple):
-    """A target is `shift + scale * output`. `seen` has the least and greatest scaled target."""
+    """A target is `shift + scale * output`.
+
+    Attributes:
+        seen: The least and the greatest scaled target in training.
+        rows: How many rows the shift and the scale were measured on.
+    """
 
     loss: Loss
     shift: np.ndarray
     scale: np.ndarray
     seen: np.ndarray
+    rows: int
 
     @classmethod
-    def learn(cls, loss: Loss, y: Any, weight: np.ndarray | None) -> Self:
-        y = _as_targets(y)
-        if weight is not None and len(weight) == len(y):
-            y, weight = y[weight > 0], weight[weight > 0]
-        else:
-            weight = None
-        shift = np.average(y, 0, weight)
-        scale = np.sqrt(np.average((y - shift) ** 2, 0, weight))
-        if loss.targets == "counts":  # a shift would change the loss, but a factor only scales it
-            shift, scale = np.zeros_like(shift), shift
-        elif loss.is_robust:  # the median and its absolute deviation, which outliers leave alone
-            shift = np.median(y, 0)
-            typical = 1.5 * np.median(abs(y - shift), 0)
-            scale = np.where(typical > 0, typical, scale)
-        scale = np.where(scale > 1e-14 * abs(shift), scale, np.maximum(abs(shift), 1))
-        return cls(loss, shift, scale, np.outer([np.inf, -np.inf], np.ones(y.shape[1])))
+    def blank(cls, loss: Loss, y: Any) -> Self:
+        ones = np.ones(_as_targets(y).shape[1])
+        return cls(loss, 0 * ones, ones, np.outer([np.inf, -np.inf], ones), 0)
+
+    def learn(
+        self, loss: Loss, y: np.ndarray, weight: np.ndarray | None, is_new: np.ndarray
+    ) -> Self:
+        """Pool the shift and the scale of the new rows with those that there are."""
+        shift, scale, (low, high) = self.shift, self.scale, self.shift + self.scale * self.seen
+        low, high = np.minimum(low, y.min(0)), np.maximum(high, y.max(0))
+        if rows := int(is_new.sum()):
+            y, weight = y[is_new], None if weight is None else weight[is_new]
+            centre = np.average(y, 0, weight)
+            variance = np.average((y - centre) ** 2, 0, weight)
+            if loss.is_robust:  # the median and its absolute deviation, which outliers leave alone
+                typical = 1.5 * np.median(abs(y - (centre := np.median(y, 0))), 0)
+                variance = np.where(typical > 0, typical**2, variance)
+            # Targets that have not varied yet have only a stand-in for a scale.
+            earlier = scale if self.are_counts else shift, scale**2 * (self.seen[1] > self.seen[0])
+            new = ColumnStatistics(rows, low, high, centre, variance)
+            pooled = ColumnStatistics(self.rows, low, high, *earlier).merged(new)
+            shift, scale = pooled.mean, np.sqrt(pooled.variance)
+            if self.are_counts:  # a shift would change the loss, but a factor only scales it
+                shift, scale = np.zeros_like(shift), shift
+            scale = np.where(scale > 1e-14 * abs(shift), scale, np.maximum(abs(shift), 1))
+        return type(self)(
+            loss, shift, scale, (np.array([low, high]) - shift) / scale, self.rows + rows
+        )
+
+    def conversion(self, earlier: Self) -> tuple[np.ndarray, np.ndarray]:
+        """The factor and the offset from `earlier`'s scaled targets to these."""
+        varied = earlier.seen[1] > earlier.seen[0]  # or else there is nothing to keep
+        factor, offset = earlier.scale / self.scale, (earlier.shift - self.shift) / self.scale
+        return np.where(varied, factor, 1), np.where(varied, offset, 0)
 
     @property
     def outputs(self) -> int:
@@ -58,16 +84,14 @@ class Values(NamedTuple):
         if y.shape[1] != self.outputs:
             raise ValueError(f"y has {y.shape[1]} columns, but had {self.outputs} in training.")
         check_targets(y, self.loss.targets, self.outputs)
+        return y
+
+    def scaled(self, y: np.ndarray) -> np.ndarray:
         return (y - self.shift) / self.scale
 
     def decode(self, outputs: np.ndarray) -> np.ndarray:
         y = self.shift + self.scale * outputs
         return y[:, 0] if self.outputs == 1 else y
-
-    def trained_on(self, loss: Loss, targets: np.ndarray) -> Self:
-        low, high = self.seen
-        seen = np.array([np.minimum(low, targets.min(0)), np.maximum(high, targets.max(0))])
-        return self._replace(loss=loss, seen=seen)
 
     @property
     def limits(self) -> tuple[np.ndarray, np.ndarray]:
@@ -109,8 +133,8 @@ class ErrorModel(NamedTuple):
     limits: np.ndarray  # (targets, 2), of log(size)
     scores: np.ndarray  # (targets, rows): held-out errors over their sizes, in rising order
 
-    def interval(self, x: Encoded, predicted: np.ndarray, coverage: float) -> np.ndarray:
-        """Shaped (rows, targets, 2)."""
+    def sizes(self, x: Encoded, predicted: np.ndarray) -> np.ndarray:
+        """The expected size of each error, shaped (rows, targets)."""
         inputs = self.slopes.shape[1]
         log_size = np.concatenate(
             [x[rows][:, :inputs] @ self.slopes.T for rows in blocks(*x.shape)]
@@ -119,10 +143,10 @@ class ErrorModel(NamedTuple):
             log_size.T, predicted.T, self.knots, self.heights, strict=True
         ):
             each += np.interp(column, *curve)
-        size = np.exp(log_size.clip(*self.limits.T))
-        return predicted[..., None] + size[..., None] * self._ends(coverage)
+        return np.exp(log_size.clip(*self.limits.T))
 
-    def _ends(self, coverage: float) -> np.ndarray:
+    def ends(self, coverage: float) -> np.ndarray:
+        """Of an interval around the prediction, in sizes. Shaped (targets, 2)."""
         count = self.scores.shape[1]
         if coverage > count / (count + 1):
             raise ValueError(
@@ -157,7 +181,9 @@ def _fit_one(
     log_size += np.log(typical)
     limits, count = np.quantile(log_size, [0.01, 0.995]), min(len(y), _MOST_SCORES)
     places = (np.arange(count) + 0.5) / count
-    scores = errors / np.exp(log_size.clip(*limits))
+    # These rows also chose the epochs and the recipes, so allow for optimism, as Akaike's FPE does.
+    optimism = np.sqrt(1 + 2 * _CHOICES / max(len(y) - _CHOICES, 1))
+    scores = optimism * errors / np.exp(log_size.clip(*limits))
     scores = np.quantile(scores, places, method="inverted_cdf", weights=weight)
     return knots, 3 * beta[:_KNOTS] + np.log(typical), beta[_KNOTS:], limits, scores
 
@@ -177,10 +203,10 @@ def _log_linear(
     beta = np.zeros_like(inverse)
     for _ in range(12):
         fitted = rotated @ beta
-        misfit = np.minimum(sizes[:, None] * np.exp(-fitted.clip(-30, 30)), _WILDEST) - 1
-        gradient = rotated.T @ (weight * misfit).astype(np.float32) - _PENALTIES * beta
+        residual = np.minimum(sizes[:, None] * np.exp(-fitted.clip(-30, 30)), _LARGEST) - 1
+        gradient = rotated.T @ (weight * residual).astype(np.float32) - _PENALTIES * beta
         beta += 0.7 * inverse * gradient
     leverage = weight * (rotated**2 @ inverse)
-    left_out = (fitted - misfit * leverage / (1 - leverage.clip(0, 0.9))).clip(-30, 30)
+    left_out = (fitted - residual * leverage / (1 - leverage.clip(0, 0.9))).clip(-30, 30)
     best = (weight * (left_out + sizes[:, None] * np.exp(-left_out))).sum(0).argmin()
     return axes @ beta[:, best], left_out[:, best].astype(float)

@@ -3,7 +3,8 @@
 import json
 import os
 from collections.abc import Hashable, Sequence
-from typing import Any
+from dataclasses import astuple
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -15,16 +16,26 @@ from jaxnn.parameters import blank_params, check_params, named_leaves
 from jaxnn.runtime import members
 from jaxnn.storage.files import PathLike
 from jaxnn.storage.models import Json
+from jaxnn.tabular import cells
 from jaxnn.tabular.classification import Classes
 from jaxnn.tabular.columns import Column
 from jaxnn.tabular.encoding import HUGE, Encoder, runs
 from jaxnn.tabular.ensemble import Ensemble
-from jaxnn.tabular.model import History, Model, Preprocessor
+from jaxnn.tabular.folds import Seen
+from jaxnn.tabular.forecasting import Backtest, Forecast
+from jaxnn.tabular.model import History, Model
+from jaxnn.tabular.preprocessing import Preprocessor
 from jaxnn.tabular.regression import ErrorModel, Values
 from jaxnn.tabular.target_encoding import TargetEncoding
+from jaxnn.tabular.text import TextModel
+
+T = TypeVar("T")
 
 # What the file calls the fields of `Classes`, and those of `Values` after its loss.
-_CLASSES, _VALUES = ("classes_", "_multilabel"), ("target_shift_", "target_scale_", "_target_range")
+_CLASSES, _VALUES = (
+    ("classes_", "_multilabel"),
+    ("target_shift_", "target_scale_", "_target_range", "_rows"),
+)
 
 
 def save(path: PathLike, model: Model, settings: dict[str, object]) -> None:
@@ -33,7 +44,7 @@ def save(path: PathLike, model: Model, settings: dict[str, object]) -> None:
         settings = {name: value for name, value in settings.items() if name != "activation"}
     if isinstance(settings["random_state"], np.random.RandomState):
         settings = settings | {"random_state": None}
-    names, columns, coding, encoder = model.preprocessor
+    names, columns, coding, text, encoder = model.preprocessor
     classifies = isinstance(model.targets, Classes)
     targets = (_CLASSES, model.targets) if classifies else (_VALUES, model.targets[1:])
     fitted = {f"{name}_": value for name, value in model.history._asdict().items()}
@@ -43,11 +54,12 @@ def save(path: PathLike, model: Model, settings: dict[str, object]) -> None:
         "settings": {name: _plain(value) for name, value in settings.items()},
         "fitted": {name: _plain(value) for name, value in fitted.items()},
         "names": names and [_plain_name(name) for name in names],
-        "columns": columns,
+        "columns": list(map(astuple, columns)),
     }
     net, stacked, selected = model.ensemble
     parts = {"members": stacked, "picks": selected, "encoder": encoder, "statistics": coding}
-    tensors = named_leaves(parts | {"errors": model.errors})
+    parts |= {"errors": model.errors, "text": text, "seen": model.seen, "forecast": model.forecast}
+    tensors = named_leaves(parts)
     storage.write_file(path, net, tensors, {"estimator": json.dumps(description)})
 
 
@@ -63,6 +75,8 @@ def load(
         description = json.loads(metadata["estimator"])
         if "picks" not in tensors:
             _from_format_2(description, tensors)
+        if int(metadata["format_version"]) < 4:
+            _from_format_3(description, tensors)
         model, held = _restore(net, description, tensors), description["kind"]
         settings = {name: _revive(value) for name, value in description["settings"].items()}
     except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
@@ -79,25 +93,41 @@ def _restore(net: MLP, description: Json, tensors: dict[str, np.ndarray]) -> Mod
     def arrays(part: str, names: Sequence[str]) -> list[np.ndarray]:
         return [tensors[f"{part}.{name}"] for name in names]
 
+    def optional(part: str, kind: type[T]) -> T | None:
+        names = kind._fields  # type: ignore[attr-defined]
+        return kind(*arrays(part, names)) if f"{part}.{names[0]}" in tensors else None
+
+    def ensemble(members_part: str, selected: str) -> Ensemble:
+        blank = blank_params(net)
+        leaves = arrays(members_part, list(named_leaves(blank)))
+        stacked = jax.tree.unflatten(jax.tree.structure(blank), leaves)
+        check_params(net, members.take(stacked, 0))
+        return Ensemble(net, jax.device_put(stacked), tensors[selected])
+
+    columns = [[tuple(v) if isinstance(v, list) else v for v in c] for c in description["columns"]]
     preprocessor = Preprocessor(
         description["names"],
-        [Column(kind, tuple(levels), *rest) for kind, levels, *rest in description["columns"]],
+        [Column(*fields) for fields in columns],  # type: ignore[arg-type]
         TargetEncoding(*arrays("statistics", TargetEncoding._fields)),
+        optional("text", TextModel),
         Encoder(*arrays("encoder", Encoder._fields)),
     )
-    blank = blank_params(net)
-    stacked = jax.tree.unflatten(
-        jax.tree.structure(blank), arrays("members", [*named_leaves(blank)])
-    )
-    check_params(net, members.take(stacked, 0))
-    classifies = description["kind"] == "classifier"
+    forecast = None
+    if "forecast.dates" in tensors:
+        forecaster = ensemble("forecast.ensemble.stacked", "forecast.ensemble.selected")
+        dates, first, last = arrays("forecast", ["dates", "first", "last"])
+        forecast = Forecast(forecaster, dates, first, last, optional("forecast.backtest", Backtest))
+    classifies, (seed,) = description["kind"] == "classifier", fitted(["_seed"])
+    ids, unused, is_complete = arrays("seen", Seen._fields)
     return Model(
         preprocessor,
         Classes(*fitted(_CLASSES)) if classifies else Values(net.objective, *fitted(_VALUES)),
-        Ensemble(net, jax.device_put(stacked), tensors["picks"]),
-        ErrorModel(*arrays("errors", ErrorModel._fields)) if "errors.scores" in tensors else None,
+        ensemble("members", "picks"),
+        optional("errors", ErrorModel),
         History(*fitted([f"{name}_" for name in History._fields])),
-        *fitted(["_seed"]),
+        seed,
+        Seen(ids, unused, bool(is_complete)),
+        forecast,
     )
 
 
@@ -106,7 +136,7 @@ def _from_format_2(description: Json, tensors: dict[str, np.ndarray]) -> None:
     fitted = description["fitted"]
     description["names"] = fitted.get("feature_names_in_", {}).get("array")
     description["columns"] = [
-        Column(kind, levels, one_hot=len(levels)) for kind, levels, *_ in description["columns"]
+        [kind, levels, None, None, None, len(levels)] for kind, levels, *_ in description["columns"]
     ]
     if description["kind"] == "regressor":
         ends = np.outer([-HUGE, HUGE], np.ones(fitted["n_outputs_"]))
@@ -135,6 +165,27 @@ def _from_format_2(description: Json, tensors: dict[str, np.ndarray]) -> None:
     )
     statistics, picks = TargetEncoding.blank([], 1), np.arange(fitted["n_members_"])
     tensors |= named_leaves({"encoder": encoder, "statistics": statistics, "picks": picks})
+
+
+def _from_format_3(description: Json, tensors: dict[str, np.ndarray]) -> None:
+    """It knew only a column's convention, and kept no sums or record of the rows."""
+    for column in description["columns"]:
+        kind, _, unit, is_european, *_ = column
+        if unit == cells.DURATION:
+            column[3] = ["h:mm", "h:mm:ss"]
+        elif is_european is None:
+            column[3] = ["1234.5", "1,234.5", "1234,5"] if unit and kind == "number" else []
+        elif kind == "date":
+            column[3] = [cells.DAY_FIRST if is_european else cells.MONTH_FIRST]
+        else:
+            column[3] = ["1.234,5" if is_european else "1,234.5"]
+    description["fitted"]["_rows"] = (
+        2**40
+    )  # so many that later calls leave the targets' scale alone
+    tensors["statistics.sums"] = np.zeros_like(tensors["statistics.table"])
+    tensors |= {
+        name: np.asarray(a) for name, a in named_leaves({"seen": Seen(is_complete=False)}).items()
+    }
 
 
 def _plain_name(name: Hashable) -> int | str:

@@ -1,6 +1,7 @@
 """Target encoding, for a category of many levels: each level's mean target, and its count."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -18,58 +19,55 @@ class TargetEncoding(NamedTuple):
     columns: np.ndarray
     starts: np.ndarray  # of each column's rows
     table: np.ndarray
+    sums: np.ndarray  # of the targets and, last, of the weights, over all the calls so far
 
     @classmethod
-    def blank(cls, columns: list[Column], targets: int) -> "TargetEncoding":
+    def blank(cls, columns: Sequence[Column], targets: int) -> Self:
         chosen = np.array([j for j, c in enumerate(columns) if len(c.levels) > c.one_hot], int)
         sizes = np.array([1 + len(columns[j].levels) for j in chosen], int)
-        width = 1 + min(targets, _MOST_TARGETS)
-        return cls(chosen, np.cumsum(sizes) - sizes, np.zeros((sizes.sum(), width)))
+        zeros = np.zeros((sizes.sum(), 1 + min(targets, _MOST_TARGETS)))
+        return cls(chosen, np.cumsum(sizes) - sizes, zeros, zeros)
 
-    def append(self, matrix: np.ndarray) -> np.ndarray:
-        """The matrix with each row's statistics as further columns."""
-        return _beside(matrix, self.table[self._rows(matrix)]) if len(self.columns) else matrix
+    def predict(self, matrix: np.ndarray) -> np.ndarray:
+        return self.table[self._rows(matrix)].reshape(len(matrix), -1)
 
     def learn(
-        self, matrix: np.ndarray, y: np.ndarray, weight: np.ndarray | None, groups: np.ndarray
-    ) -> tuple["TargetEncoding", np.ndarray]:
-        """Measure the levels that occur in these rows, whose targets or class numbers are `y`.
+        self,
+        matrix: np.ndarray,
+        y: np.ndarray,
+        weight: np.ndarray,
+        groups: np.ndarray,
+        is_new: np.ndarray,
+    ) -> tuple[Self, np.ndarray]:
+        """Add the rows that are new. `y` has a vector of targets for each row.
 
-        Also returns the matrix for training, where a row's statistics come from other folds only
-        (cross-fitting).
+        Also returns the rows' encodings for training, each from other folds only (cross-fitting).
         With its own target among them, the network would trust them more than new rows deserve.
         """
-        if not len(self.columns):
-            return self, matrix
-        rows, weight = self._rows(matrix), np.ones(len(y)) if weight is None else weight
-        y = _as_vectors(y, self.table.shape[1] - 1)
-        terms = (
-            np.c_[y - np.average(y, 0, weight), np.ones(len(y))] * (weight / weight.mean())[:, None]
-        )
+        rows, terms = self._rows(matrix), np.c_[y, np.ones(len(y))] * weight[:, None]
         places = np.arange(len(y)).repeat(rows.shape[1]), rows.ravel()
         has = sparse.csr_array((np.ones(rows.size), places), (len(y), len(self.table)))
-        sums, seen = has.T @ terms, np.empty((*rows.shape, terms.shape[1]))
+        sums, encoded = (
+            self.sums + has[is_new].T @ terms[is_new],
+            np.empty((*rows.shape, terms.shape[1])),
+        )
+        mean = sums[:, :-1].sum(0) / sums[:, -1].sum()
         fold = np.random.default_rng(0).permutation(groups.max() + 1)[groups] % _FOLDS
         for own in (fold == k for k in range(_FOLDS)):
-            seen[own] = _statistics((sums - has[own].T @ terms[own])[rows[own]])
-        table = np.where(sums[:, -1:] > 0, _statistics(sums), self.table)
-        return self._replace(table=table), _beside(matrix, seen)
+            encoded[own] = _shrunk((sums - has[own].T @ terms[own])[rows[own]], mean)
+        table = np.where(sums[:, -1:] > 0, _shrunk(sums, mean), self.table)
+        return self._replace(table=table, sums=sums), encoded.reshape(len(y), -1)
+
+    def rescaled(self, factor: np.ndarray, offset: np.ndarray) -> Self:
+        """For targets that are `factor` times what they were, plus `offset`."""
+        totals, weight = self.sums[:, :-1], self.sums[:, -1:]
+        return self._replace(sums=np.c_[totals * factor + weight * offset, weight])
 
     def _rows(self, matrix: np.ndarray) -> np.ndarray:
         return matrix[:, self.columns].astype(int) + 1 + self.starts
 
 
-def _as_vectors(y: np.ndarray, width: int) -> np.ndarray:
-    count = y.shape[1] if y.ndim == 2 else max(width, y.max() + 1)
-    rng = np.random.default_rng(0)
-    directions = np.eye(width) if count == width else rng.normal(size=(count, width))
-    return y @ directions if y.ndim == 2 else directions[y]
-
-
-def _statistics(sums: np.ndarray) -> np.ndarray:
+def _shrunk(sums: np.ndarray, mean: np.ndarray) -> np.ndarray:
     count = sums[..., -1:].clip(0)
-    return np.concatenate([sums[..., :-1] / (count + _PRIOR_ROWS), np.log1p(count)], -1)
-
-
-def _beside(matrix: np.ndarray, statistics: np.ndarray) -> np.ndarray:
-    return np.hstack([matrix, statistics.reshape(len(matrix), -1)])
+    centred = sums[..., :-1] - count * mean
+    return np.concatenate([centred / (count + _PRIOR_ROWS), np.log1p(count)], -1)

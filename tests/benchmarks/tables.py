@@ -4,23 +4,34 @@ Every contestant and seed runs in a fresh process, so compilation counts.
 """
 
 import argparse
+import itertools
+import resource
 import subprocess
 import sys
 import tempfile
 import time
 import timeit
 import warnings
+from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 
 import numpy as np
-from harness import FASHION_MNIST, describe_machine, fashion_mnist, in_fresh_process
+import series
+from harness import (
+    FASHION_MNIST,
+    describe_machine,
+    fashion_mnist,
+    in_fresh_process,
+    interleave,
+    median_ratio,
+)
 from sklearn import datasets, neural_network
 from sklearn.metrics import log_loss
 from sklearn.model_selection import KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from suite import CLASSES, LARGE, VALUES, split
+from suite import CLASSES, LARGE, TEXTS, VALUES, split, split_text
 
 import jaxnn.sklearn
 
@@ -149,6 +160,96 @@ def predicting(options):
         print(f"{name}, 100,000 rows: {min(seconds):.3f} s; first {seconds[0]:.3f} s", flush=True)
 
 
+def calendar(x):
+    """What CatBoost gets in place of a date."""
+    date = x["date"].dt
+    parts = {
+        "year": date.year + date.day_of_year / 366,
+        "month": date.month,
+        "day": date.day_of_year,
+        "weekday": date.day_of_week,
+        "hour": date.hour + date.minute / 60,
+    }
+    return x.drop(columns="date").assign(**parts)
+
+
+def forecasts(options):
+    """Train on the first four fifths. An error is the RMSE over the whole series' deviation."""
+    for names, load in (series.REAL, series.real), (series.GENERATED, series.generated):
+        found = []
+        for name, seed in itertools.product(names, range(options.seeds)):
+            x, y = load(name)
+            rows, start = 4 * len(y) // 5, time.perf_counter()
+            ours = build("jaxnn", False, seed).fit(x[:rows], y[:rows])
+            seconds = time.perf_counter() - start
+            theirs = build("CatBoost", False, seed, text_columns(calendar(x))).fit(
+                calendar(x[:rows]), y[:rows]
+            )
+            each = ours.predict(x[rows:]), theirs.predict(calendar(x[rows:]))
+            low, high = ours.predict_interval(x[rows:]).T
+            errors = (np.sqrt(np.mean((p - y[rows:]) ** 2)) / y.std() for p in each)
+            found.append((*errors, ((low <= y[rows:]) & (y[rows:] <= high)).mean(), seconds))
+        found = np.reshape(found, (len(names), -1, 4)).mean(1)
+        for name, (ours, theirs, covered, seconds) in zip(names, found, strict=True):
+            print(f"{name}: {ours:.3f} in {seconds:.1f} s, CatBoost {theirs:.3f}; {covered:.0%} in")
+        ratio = geometric_mean(found[:, 0] / found[:, 1])
+        print(f"ratio {ratio:.3f}; {found[:, 2].mean():.1%} covered", flush=True)
+
+
+def run_on_text(who, seed, name):
+    x, y, x_test, y_test = split_text(name)
+    options = {"text_features": list(x), "iterations": 400} if who == "CatBoost" else {}
+    model, start = build(who, name == "training_data", seed, None, **options), time.perf_counter()
+    model.fit(x, y)
+    seconds, predicted = time.perf_counter() - start, model.predict(x_test).ravel()
+    if name == "training_data":
+        return (predicted != y_test).mean(), seconds
+    return np.sqrt(((predicted - y_test) ** 2).mean()) / y_test.std(), seconds
+
+
+def many_reviews(rows):
+    """Each joins halves of two real reviews. Return the seconds, and the process's peak in GB."""
+    x, y, *_ = split_text("training_data")
+    words, pairs = (
+        x["review"].str.split().tolist(),
+        np.random.default_rng(0).integers(len(x), size=(rows, 2)),
+    )
+    texts = [" ".join(words[i][::2] + words[j][1::2]) for i, j in pairs]
+    start = time.perf_counter()
+    build("jaxnn", True, 0).fit({"review": texts}, y[pairs[:, 0]])
+    return time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+
+def texts(options):
+    for name, who in itertools.product(TEXTS, options.who):
+        found = [in_fresh_process(run_on_text, who, seed, name) for seed in range(options.seeds)]
+        print("{}, {}: {:.3f} in {:.1f} s".format(name, who, *np.mean(found, 0)), flush=True)
+    print("100,000 reviews: {:.0f} s, {:.2f} GB".format(*in_fresh_process(many_reviews, 100_000)))
+
+
+def serving(options):
+    for name in ("adult", "wa_churn", "magic"):
+        x, y, *_ = split(options.data, name)
+        x = filled(x)
+        ours, theirs = (
+            build(who, True, 0, text_columns(x)).fit(x, y) for who in ("jaxnn", "CatBoost")
+        )
+        row = x.iloc[:1]
+        cases = {
+            "jaxnn": (ours, row),
+            "dict": (ours, row.iloc[0].to_dict()),
+            "CatBoost": (theirs, row),
+        }
+        calls = {
+            who: partial(timeit.timeit, partial(model.predict_proba, given), number=500)
+            for who, (model, given) in cases.items()
+        }
+        _, times = interleave(calls, 5)
+        shown = ", ".join(f"{who} {np.median(t) * 2000:.0f}" for who, t in times.items())
+        ratio = median_ratio(times["jaxnn"], times["CatBoost"])
+        print(f"{name}, microseconds for one row: {shown}; ratio {ratio:.2f}", flush=True)
+
+
 def smooth(options):
     grid = np.linspace(1, 9, 161)[:, None]
     for power in (1, 2):
@@ -177,7 +278,19 @@ def fashion(options):
 
 
 def main():
-    parts = suite, large, intervals, exported, predicting, smooth, small, fashion
+    parts = (
+        suite,
+        large,
+        intervals,
+        exported,
+        predicting,
+        serving,
+        forecasts,
+        texts,
+        smooth,
+        small,
+        fashion,
+    )
     parts = {part.__name__: part for part in parts}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)

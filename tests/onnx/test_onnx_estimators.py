@@ -5,6 +5,8 @@ import onnx
 import onnxruntime
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import jaxnn
 from jaxnn.sklearn import MLPClassifier, MLPRegressor
@@ -29,6 +31,7 @@ def table(rows, seed, shops):
 
 TRAINING, NEW = table(1200, 0, 300), table(40, 1, 400)
 NEW.loc[:2, "colour"], NEW.loc[:1, "size"] = ["RED", "unseen", "new york"], [-1e300, 1e300]
+NEW.loc[30:, "day"] += pd.Timedelta(days=900)  # most of these are forecasts
 Y = TRAINING["size"].fillna(1e9).to_numpy() - 1e9 + (TRAINING["colour"] == "red").to_numpy()
 FEED = {
     "size": NEW["size"].to_numpy(),
@@ -73,9 +76,48 @@ def test_an_array_with_text_is_one_input_of_text(tmp_path):
 
 def test_what_cannot_be_exported_is_refused(tmp_path):
     model = MLPRegressor(**SMALL)
-    for given, message in ((model, "not fitted"), (jaxnn.MLP((1, 1)), "with its parameters")):
+    for source, message in ((model, "not fitted"), (jaxnn.MLP((1, 1)), "with its parameters")):
         with pytest.raises((TypeError, ValueError), match=message):
-            jaxnn.onnx.export(tmp_path / "model.onnx", given)
+            jaxnn.onnx.export(tmp_path / "model.onnx", source)
     with pytest.raises(ValueError, match="named 'outputs'"):
         jaxnn.onnx.export(tmp_path / "model.onnx", model.fit(pd.DataFrame({"outputs": Y}), Y))
     assert not list(tmp_path.iterdir())
+
+
+def test_rows_with_no_later_date_among_them(tmp_path):
+    feed = {name: column[3:6] for name, column in FEED.items()}
+    check(MLPRegressor(**SMALL).fit(TRAINING, Y), NEW[3:6], feed, tmp_path / "model.onnx")
+
+
+WORDS = [
+    "Red",
+    " Red",
+    "RED ",
+    "red",
+    "1.1",
+    "1.10",
+    "01",
+    "1",
+    "NA",
+    "?",
+    "",
+    " ",
+    "Café",
+    "Cafe\u0301",
+]
+
+
+@settings(max_examples=15)
+@given(st.lists(st.sampled_from(WORDS), min_size=3, max_size=9), st.booleans())
+def test_every_spelling_that_training_saw(tmp_path_factory, words, has_many):
+    # Beside many levels, a spelling that is too rare to be one may still match one.
+    cells = np.array([*words, *["Red", "x"] * 3, *(f"k{i}" for i in range(21 * has_many))], object)
+    x, y = pd.DataFrame({"c": cells}), np.arange(len(cells)) % 5
+    model = MLPRegressor(**SMALL | {"n_members": 1, "early_stopping": False, "batch_size": 4})
+    check(model.fit(x, y), x, {"c": cells}, tmp_path_factory.mktemp("onnx") / "model.onnx")
+
+
+def test_free_text_is_refused_by_name():
+    x = pd.DataFrame({"review": [f"a {'good' if i % 2 else 'bad'} film, no{i}" for i in range(40)]})
+    with pytest.raises(ValueError, match=r"\('review'\) is free text"):
+        jaxnn.onnx.to_model(MLPRegressor(**SMALL).fit(x, np.arange(40) % 2))

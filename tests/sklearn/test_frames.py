@@ -9,8 +9,10 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from fixtures import estimators
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import sparse
 
 from jaxnn.sklearn import MLPClassifier, MLPRegressor
 
@@ -32,8 +34,9 @@ TABLE = pd.DataFrame(
     }
 )
 SMALL = {"hidden_layer_sizes": (8,), "n_members": 1, "max_iter": 2, "random_state": 0}
+NA_IS_A_WORD = {"keep_default_na": False, "na_values": [""]}
 CHANGES = [
-    lambda table: pd.read_csv(io.StringIO(table.to_csv(index=False))),
+    lambda table: pd.read_csv(io.StringIO(table.to_csv(index=False)), **NA_IS_A_WORD),
     lambda table: pl.read_csv(io.StringIO(table.to_csv(index=False))).to_pandas(),
     lambda table: pd.read_parquet(io.BytesIO(table.to_parquet())),
     lambda table: table.convert_dtypes(dtype_backend="pyarrow"),
@@ -52,6 +55,23 @@ FORMS = [
 @pytest.fixture(scope="module")
 def model():
     return MLPRegressor(**SMALL).fit(TABLE, np.arange(ROWS))
+
+
+# Text that only its column's format settles. The last six rows are later than the training rows.
+N = np.arange(ROWS + 6)
+WRITTEN = pd.DataFrame(
+    {
+        "day": (pd.Timestamp("2021-01-01") + pd.to_timedelta(3 * N, "D")).strftime("%d/%m/%Y"),
+        "price": [f"{n % 3}.{n:03} €" if n % 3 else f"{n},5 €" for n in N],
+        "code": np.array(["1.1", "1.10", "NA", "new"])[np.where(N < ROWS, N % 3, 3)],
+        "note": [f"{'good bad fair'.split()[n % 3]} item no{n}" for n in N],  # noqa: SIM905
+    }
+)
+
+
+@pytest.fixture(scope="module")
+def written_model():
+    return MLPRegressor(**SMALL).fit(WRITTEN[:ROWS], 100 + N[:ROWS])
 
 
 @given(
@@ -109,3 +129,35 @@ def test_format_2_estimators_predict_as_before():
     np.testing.assert_allclose(values, saved["regressor"], rtol=1e-5)
     chances = MLPClassifier.load(folder / "classifier-v2.safetensors").predict_proba(rows)
     np.testing.assert_allclose(chances, saved["classifier"], atol=1e-5)
+
+
+def test_format_3_estimators_predict_as_before_and_train_on():
+    folder = Path(estimators.__file__).parent
+    saved = json.loads((folder / "predictions-v3.json").read_text())
+    regressor = MLPRegressor.load(folder / "regressor-v3.safetensors")
+    classifier = MLPClassifier.load(folder / "classifier-v3.safetensors")
+    for call in regressor.predict, regressor.predict_interval, classifier.predict_proba:
+        for rows, wanted in zip(estimators.ROWS, saved[call.__name__], strict=True):
+            np.testing.assert_allclose(call(rows), wanted, rtol=1e-4)
+    before = regressor.predict(estimators.TABLE)
+    assert regressor.partial_fit(estimators.TABLE, before).score(estimators.TABLE, before) > 0.9
+
+
+@given(st.lists(st.integers(0, ROWS + 5), min_size=1, max_size=12), st.sampled_from(FORMS))
+def test_a_rows_prediction_never_depends_on_its_batch(written_model, rows, form):
+    together = written_model.predict(form(WRITTEN.iloc[rows].reset_index(drop=True)))
+    alone = [written_model.predict(WRITTEN.iloc[row].to_dict())[0] for row in rows]
+    np.testing.assert_allclose(together, alone, rtol=1e-5)
+
+
+def test_a_table_with_nothing_to_learn_from_is_refused():
+    with pytest.raises(ValueError, match=r"'id' is an identifier.*'same' is constant"):
+        MLPRegressor(**SMALL).fit(TABLE[["id", "same"]], TABLE["count"])
+
+
+def test_too_many_columns_are_refused_before_any_row_is_read():
+    class Untouchable(sparse.csr_array):
+        __getitem__ = tocsr = None
+
+    with pytest.raises(ValueError, match="1,048,576 columns, and the limit"):
+        MLPClassifier().fit(Untouchable((500, 2**20)), np.arange(500) % 2)

@@ -59,3 +59,13 @@ def test_what_the_held_out_rows_cannot_vouch_for_is_refused():
             model.predict_interval(x, coverage)
     with pytest.raises(ValueError, match="held-out rows"):
         model.partial_fit(x, y).predict_interval(x)
+
+
+def test_intervals_on_forty_rows_cover_what_they_say(rng):
+    x = rng.normal(size=(2000, 3))
+    y, covered = x[:, 0] + rng.normal(size=2000), []
+    for rows in np.arange(800).reshape(20, 40):
+        model = MLPRegressor(random_state=0).fit(x[rows], y[rows])
+        low, high = model.predict_interval(x[1000:]).T
+        covered.append(((low < y[1000:]) & (y[1000:] < high)).mean())
+    assert np.mean(covered) == pytest.approx(0.9, abs=0.03)

@@ -9,12 +9,13 @@ import pytest
 import jaxnn
 from jaxnn.checks.batches import Batch
 from jaxnn.sklearn import MLPClassifier, MLPRegressor
-from jaxnn.tabular import columns, hyperparameters, measuring, portfolio
+from jaxnn.tabular import hyperparameters, measuring, portfolio
 from jaxnn.tabular.encoding import Encoded
 from jaxnn.tabular.frames import as_table
 from jaxnn.tabular.model import Task
 from jaxnn.tabular.optimizer import TableRecipe
 from jaxnn.tabular.options import as_options
+from jaxnn.tabular.recognition import recognise
 from jaxnn.tabular.regression import Values
 
 AMPLITUDE, COLUMN = np.float32([1, 2, 0.5, 0]), np.array([0, 0, 1, 1])
@@ -103,17 +104,24 @@ def test_thousands_of_levels_get_a_compact_code_and_noise_is_not_trusted(rng):
 
 def test_an_accelerator_gets_a_larger_budget(gpu):
     def plan():
-        return hyperparameters.plan(Task(options, targets, rows, None, None, None, 0, False))
+        return hyperparameters.plan(Task(options, targets, rows, None, None, None, 0))
 
     x, options = (
         np.random.default_rng(0).normal(size=(1000, 54)),
         as_options(MLPRegressor().get_params()),
     )
-    encoder = measuring.measure(x, columns.recognise(as_table(x)), None, False)
-    targets = Values.learn(options.loss, x[:, 0], None)
+    encoder = measuring.measure(x, recognise(as_table(x)), None, False)
+    targets = Values.blank(options.loss, x[:, 0])
     rows = Batch(Encoded(encoder, np.broadcast_to(x[0], (10**6, 54))), None)
     gpu.platform = "cpu"
     on_cpu = plan()
     gpu.platform = "gpu"
     assert (on_cpu.members, plan().members) == (1, 16)
     assert plan().epochs >= 3 * on_cpu.epochs
+
+
+def test_each_of_300_categories_gets_a_slope_of_its_own(rng):
+    slope, shop, x = rng.choice([-1, 1], 300), rng.integers(300, size=7000), rng.normal(size=7000)
+    table, y = pd.DataFrame({"shop": pd.Categorical(shop), "x": x}), slope[shop] * x
+    model = MLPRegressor(n_members=1, random_state=0).fit(table[:6000], y[:6000])
+    assert model.score(table[6000:], y[6000:]) > 0.9

@@ -17,6 +17,7 @@ from scipy import sparse
 
 from jaxnn.tabular import columns, measuring
 from jaxnn.tabular.frames import as_table
+from jaxnn.tabular.recognition import recognise
 from jaxnn.tabular.target_encoding import TargetEncoding
 
 RNG = np.random.default_rng(0)
@@ -29,7 +30,7 @@ def inputs(x, later=None):
     def read(data):
         return columns.read(as_table(data), kinds)
 
-    kinds = columns.recognise(as_table(x))
+    kinds = recognise(as_table(x))
     encoder = measuring.measure(read(x), kinds, None, more_to_come=False)
     return encoder.encode(read(x if later is None else later))
 
@@ -142,7 +143,7 @@ def test_ambiguous_text_is_refused(cell):
 
 @pytest.mark.parametrize("form", ["user{}", "N{}UA", "Store {}", "555-01-{:04}", "10.0.0.{}"])
 def test_codes_are_not_taken_for_numbers(form):
-    (column,) = columns.recognise(as_table(frame([form.format(i % 30) for i in range(90)])))
+    (column,) = recognise(as_table(frame([form.format(i % 30) for i in range(90)])))
     assert len(column.levels) == 30
 
 
@@ -185,7 +186,7 @@ def test_periods_are_dates(unit):
         (DAYS[:2], ["2020-01-01", "2020-01-02T13:00"]),
         (np.float32([0.1, 0.7]), [0.1, "0.7"]),
         (["Caf\u00e9", "New York"], ["CAFE\u0301", "new\u00a0york"]),
-        (["None", "Some"], [np.nan, b"some"]),
+        (["None", "Some"], ["none", b"some"]),
         (["Red", "red"], ["Red", "red"]),
         ([str(2**60), str(2**60 + 1)], [2**60, f"0{2**60 + 1}"]),
     ],
@@ -202,7 +203,7 @@ def test_declared_categories_are_all_known():
         pl.DataFrame({"a": pl.Series(levels[:2], dtype=pl.Enum(levels))}),
         frame(levels, dtype=pd.ArrowDtype(pa.dictionary(pa.int32(), pa.string()))),
     ):
-        assert set(columns.recognise(as_table(table))[0].levels) == set(levels)
+        assert set(recognise(as_table(table))[0].levels) == set(levels)
 
 
 def test_one_stray_word_is_named():
@@ -254,7 +255,7 @@ def test_the_embedding_is_a_cosine_of_the_rank():
 
 def test_components_are_uncorrelated_however_alike_the_columns(rng):
     x = rng.normal(size=(2000, 1)) + 0.01 * rng.normal(size=(2000, 5))
-    encoder = measuring.measure(x, columns.recognise(as_table(x)), 0, more_to_come=False)
+    encoder = measuring.measure(x, recognise(as_table(x)), 0, more_to_come=False)
     components = encoder.encode(x)[:, 5:10]
     np.testing.assert_allclose(np.corrcoef(components.T), np.eye(5), atol=0.03)
     assert (components.std(0) > 0.8).all()
@@ -262,26 +263,128 @@ def test_components_are_uncorrelated_however_alike_the_columns(rng):
 
 def test_the_device_encodes_as_the_host_does():
     x = pd.DataFrame({"a": GAPPY, "b": NUMBERS**3, "c": list("xyz") * 20, "d": DAYS})
-    kinds = columns.recognise(as_table(x))
+    kinds = recognise(as_table(x))
     encoder = measuring.measure(matrix := columns.read(as_table(x), kinds), kinds, None, False)
     on_device = jax.jit(lambda scaled: encoder.expand(scaled, jax.numpy))(encoder.scale(matrix))
     np.testing.assert_allclose(on_device, encoder.encode(matrix), atol=1e-4)
 
 
 @given(st.integers(0, 99))
-def test_a_rows_compact_code_knows_nothing_of_its_groups_targets(seed):
+def test_a_rows_target_encoding_knows_nothing_of_its_groups_targets(seed):
     rng = np.random.default_rng(seed)
     codes, groups = rng.integers(-1, 5, (80, 1)).astype(float), np.arange(80) // 2
     blank, y = TargetEncoding.blank([columns.Column("category", tuple("abcde"))], 1), codes**2
     moved = y + np.r_[50, -50, np.zeros(78)][:, None]
-    (learnt, first), (_, second) = (blank.learn(codes, each, None, groups) for each in (y, moved))
+    (learnt, first), (_, second) = (
+        blank.learn(codes, each, np.ones(80), groups, groups >= 0) for each in (y, moved)
+    )
     np.testing.assert_allclose(first[:2], second[:2], atol=1e-9)
     own = codes[:, 0] == 4
-    wanted = [4, (y[own] - y.mean()).sum() / (own.sum() + 5), np.log1p(own.sum())]
-    np.testing.assert_allclose(learnt.append(np.array([[4.0]])), [wanted])
+    wanted = [(y[own] - y.mean()).sum() / (own.sum() + 5), np.log1p(own.sum())]
+    np.testing.assert_allclose(learnt.predict(np.array([[4.0]])), [wanted])
 
 
 def test_a_large_table_tells_apart_the_values_in_a_long_tail(rng):
     x = rng.lognormal(0, 2, (10_000, 1))
     high, higher = inputs(x, np.array([[0.4], [0.8]]) * x.max())
     assert abs(high - higher).max() > 0.1
+
+
+def read(first, later=None):
+    table = as_table({"a": first if later is None else later})
+    return columns.read(table, recognise(as_table({"a": first})))[:, 0].tolist()
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "wanted"),
+    [
+        (["1,5", "2"], ["2.125", "1.200,5", "3,25"], [2.125, 1200.5, 3.25]),
+        (["1.200,5"], ["2.125", "2.5", 1.2], [2125, 2.5, 1.2]),
+        (["$950.50"], ["$1,200.00", "-$3", "7"], [1200, -3, 7]),
+        (["0", "95 bhp"], None, [0, 95]),
+        (["0", "12.5%"], None, [0, 12.5]),
+        (["10:30"], ["9:05"], [32700]),
+        (["1 day, 0:00:01"], [datetime.timedelta(minutes=1), "0:55:00"], [60, 3300]),
+        (
+            ["13 Jan 1970"],
+            ["2nd January 1970", "1970-01-03", datetime.date(1970, 1, 1)],
+            [86400, 172800, 0],
+        ),
+        (["1970年1月2日"], None, [86400]),
+        (["3", "3.0", "0.00", "0"], None, [3, 3, 0, 0]),
+    ],
+)
+def test_the_format_that_training_found(first, later, wanted):
+    assert read(first, later) == wanted
+
+
+@pytest.mark.parametrize(
+    ("first", "later"),
+    [
+        (["13/01/2020"], "08/28/2021"),
+        (["1.5 kg"], "1,5 kg"),
+        (["950 €"], "1.200 €"),
+        (["59:59"], "0:55:00"),
+        (["1:02:10"], "59:59"),
+        ([1.5], "1,500"),
+        (["2020-01-05"], "2020-01-05-10-20"),
+    ],
+)
+def test_a_cell_that_fits_no_way_or_two_is_named(first, later):
+    with pytest.raises(ValueError, match=f"row 1, column 0 .*'{later}'"):
+        read(first, [first[0], later])
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        lambda i: f"{900 + 9 * i:,} €".replace(",", "."),
+        lambda i: f"{i}:30" if i < 50 else f"1:00:{i}",
+        lambda i: f"1.{i}",
+        lambda i: f"{i}k" if i % 2 else str(i),
+    ],
+)
+def test_a_column_without_one_meaning_is_refused(cell):
+    with pytest.raises(
+        ValueError, match=r"column 0 \('a'\) looks like numbers, but holds the text"
+    ):
+        read([cell(i) for i in range(60)])
+
+
+def test_a_category_is_what_training_called_it():
+    assert read(["NA", "US"], [None, "NA", "?"]) == [-1, 0, -1]
+    assert read(["", "US"], [None, "NA", "US"]) == [0, 0, 1]
+    assert read(["1.1", "1.10", "01", "1"]) == [2, 3, 0, 1]
+    assert read(["1.1", "x"], ["1.10", 1.1, "2020-01-05-10-30"]) == [-1, 0, -1]
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pd.Categorical([1, 2]),
+        pd.CategoricalIndex([1, 2]),
+        pd.Series([1, 2], dtype="category"),
+        pl.Series(["1", "2"], dtype=pl.Categorical),
+        pa.array([1, 2]).dictionary_encode(),
+    ],
+)
+def test_every_categorical_dtype_counts(column):
+    tables = [{"a": column}] + [pa.record_batch({"a": column})] * isinstance(column, pa.Array)
+    assert {recognise(as_table(table))[0].levels for table in tables} == {("1", "2")}
+
+
+def test_inputs_fade_out_gradually_with_more_levels():
+    counts = np.array([250, 300, 1024, 1050, 1100, 1200, 3000])
+    found = [recognise(as_table(frame(range(n), dtype="category")))[0].one_hot for n in counts]
+    assert found[:3] == [250, 300, 1024]
+    assert (np.array(found[3:6]) > 0.7 * np.array(found[2:5])).all()
+    assert found[-1] < 100
+
+
+@given(st.text(max_size=30) | st.from_regex(r"[\d:/., +TZ-]{1,25}", fullmatch=True))
+def test_any_text_is_read_or_refused_by_name(text):
+    for first in ([1.5], DAYS, ["13/01/2020"], ["red"], ["1,5 kg"]):
+        try:
+            assert len(read(first, [text])) == 1
+        except ValueError as error:
+            assert "row 0, column 0" in str(error)  # noqa: PT017
