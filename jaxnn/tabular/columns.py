@@ -35,7 +35,7 @@ class Column:
         levels: The categories, the commonest first. Texts that repeat are categories too.
         unit: Of a number or a date. `None` accepts any.
         formats: Those that fit all of training's text; mostly one. Empty if none was needed.
-        known: The share of training rows that had a value, or one of `levels`.
+        known: The share of training rows that had a value; for a category, one of `levels`.
         one_hot: How many of the levels, from the first, have an input of their own.
         spellings: The other ways in which training wrote the levels, for ONNX.
     """
@@ -156,11 +156,13 @@ def warn_of_lost_columns(table: Table, matrix: Matrix, columns: Sequence[Column]
         return
     for j, column in enumerate(columns):
         values = matrix[:, j]
-        if column.levels:
+        if column.kind == "text":
+            is_lost = all(map(cells.is_missing, table.values(j, as_cells=True).cells))
+        elif column.levels:
             is_lost = ((values == RARE) | (values == column.code(None))).all()
         else:
             is_lost = values[0] != values[0] and np.isnan(values).all()
-        if is_lost and column.kind != "text" and column.known and (1 - column.known) ** rows < 1e-9:
-            what = "missing or unseen in training" if column.levels else "missing"
+        if is_lost and column.known and (1 - column.known) ** rows < 1e-9:
+            what = "missing or unseen in training" if column.kind == "category" else "missing"
             message = f"In X, all {rows:,} values of {table.label(j)} are {what}."
             warnings.warn(f"{message} The model does without that column.", stacklevel=5)

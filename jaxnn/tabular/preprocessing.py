@@ -153,8 +153,8 @@ def _note(column: Column) -> str:
         notes.append(units.get(column.unit, f"in {column.unit}"))
     if column.formats:
         notes.append(f"written as {column.formats[0]}")
-    if column.known is not None and column.known < 1 and column.kind != "text":
-        notes.append(f"{1 - column.known:.1%} missing" + " or rare" * bool(column.levels))
+    if column.known is not None and column.known < 1:
+        notes.append(f"{1 - column.known:.1%} missing" + " or rare" * (column.kind == "category"))
     return ", ".join(notes)
 
 

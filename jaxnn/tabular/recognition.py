@@ -162,6 +162,6 @@ def _as_categories(values: Values) -> Column:
     known = sum(counts[level] for level in levels if level) / rows
     rare = [value for value in counts if counts[value] < least]
     is_text = sum(map(counts.__getitem__, rare)) >= _TEXT_SHARE * (rows - counts[""])
-    return Column(
-        "text" if is_text and text.is_prose(rare) else "category", tuple(levels), known=known
-    )
+    if is_text and text.is_prose(rare):
+        return Column("text", tuple(levels), known=1 - counts[""] / rows)
+    return Column("category", tuple(levels), known=known)
