@@ -157,7 +157,7 @@ def warn_of_lost_columns(table: Table, matrix: Matrix, columns: Sequence[Column]
     for j, column in enumerate(columns):
         values = matrix[:, j]
         if column.kind == "text":
-            is_lost = all(map(cells.is_missing, table.values(j, as_cells=True).cells))
+            is_lost: Any = all(map(cells.is_missing, table.values(j, as_cells=True).cells))
         elif column.levels:
             is_lost = ((values == RARE) | (values == column.code(None))).all()
         else:

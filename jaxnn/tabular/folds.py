@@ -76,8 +76,8 @@ class Seen(NamedTuple):
     def look_up(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Whether each row is new, and its bits."""
         place = np.searchsorted(self.ids, ids)
-        is_new = np.append(self.ids, np.uint64(0))[place] != ids
-        bits = np.where(is_new, NEVER_USED * self.is_complete, np.append(self.unused, 0)[place])
+        is_new = np.pad(self.ids, (0, 1))[place] != ids
+        bits = np.where(is_new, NEVER_USED * self.is_complete, np.pad(self.unused, (0, 1))[place])
         return is_new, bits.astype(np.uint8)
 
     def after(self, ids: np.ndarray, held_out: Sequence[np.ndarray]) -> "Seen":

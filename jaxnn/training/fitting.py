@@ -9,7 +9,7 @@ from jax import Array
 from jax.sharding import Mesh
 from jax.typing import DTypeLike
 
-from jaxnn.checks.arguments import flag, one_or_several
+from jaxnn.checks.arguments import by_name, flag, one_or_several
 from jaxnn.data.scaling import warn_of_outlier
 from jaxnn.network import MLP
 from jaxnn.parameters import Params
@@ -63,9 +63,11 @@ def fit(
             `y`, any re-iterable source of `(x, y)` or `(x, y, sample_weight)` batches.
         y: Shaped (rows, outputs); or (rows,) for class labels, or for a single output.
             Your own loss may take any shape that begins with the rows.
-        solver: `"adam"` is the default recipe, or the `optimizer` that you give. `"lm"` is
-            Levenberg-Marquardt, for precise fits of small networks. Its epoch is one iteration,
-            it stops when it has converged or after 200, and it sets `weight_decay` from the data.
+        solver: `"adam"` is the default recipe, or the `optimizer` that you give. `"soap"` runs
+            that recipe in each layer's eigenbases, and needs far fewer steps on smooth functions.
+            `"lm"` is Levenberg-Marquardt, for precise fits of small networks. Its epoch is one
+            iteration, it stops when it has converged or after 200, and it sets `weight_decay`
+            from the data.
         epochs: How many times to use every row.
         batch_size: Rows a step, from 1 to `len(x)` for full-batch descent.
         learning_rate: The default recipe's peak rate.
@@ -128,6 +130,7 @@ def fit_many(
     x: Any,
     y: Any = None,
     *,
+    solver: str = "adam",
     key: Array | int | Iterable[Array | int] = 0,
     learning_rate: float | Sequence[float] | None = None,
     weight_decay: float | Sequence[float] | None = None,
@@ -146,8 +149,11 @@ def fit_many(
     """Train several models at once. Each comes out as it would from its own call of `fit`.
 
     `key`, `learning_rate` and `weight_decay` each take one value for all the models, or one for
-    each. The other arguments are those of `fit`, except `solver`, `callback`, `checkpoint` and
-    `mesh`, which it does not take. An exception's `result` is a list too.
+    each. The other arguments are those of `fit`, except `callback`, `checkpoint`, `mesh` and
+    `solver="lm"`, which it does not take.
+
+    Returns:
+        Each model's `FitResult`. An exception's `result` is such a list too.
 
     Examples:
         >>> import jaxnn
@@ -161,7 +167,8 @@ def fit_many(
     varied = {"key": key, "learning_rate": learning_rate, "weight_decay": weight_decay}
     keys, rates, decays = zip(*one_or_several(varied, most=MAX_MODELS), strict=True)
     common = epochs, batch_size, optimizer, params, frozen, dtype, shuffle, patience
-    settings = checked(Settings(keys, rates, decays, *common), net, validation is not None)
+    solver = by_name("solver", solver, {"adam": "adam", "soap": "soap"})
+    settings = checked(Settings(keys, rates, decays, *common, solver), net, validation is not None)
     run, state, _ = plan(net, settings, Devices(None), (x, y, sample_weight), validation)
     warn_of_outlier(run.data, state.scaling)
     return train(run, state, run.results, show=show)

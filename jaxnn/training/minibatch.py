@@ -1,13 +1,14 @@
 """Mini-batch descent, from the host's side: feed the compiled loop, and watch for divergence."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxnn import soap
 from jaxnn.checks.arrays import NumArray
 from jaxnn.data.batching import Batching, Chunk
 from jaxnn.data.scaling import Scaling
@@ -16,7 +17,9 @@ from jaxnn.descent import check_batch_size
 from jaxnn.network import MLP
 from jaxnn.parameters import MANY_WEIGHTS, Params
 from jaxnn.runtime import members
+from jaxnn.runtime.devices import local
 from jaxnn.runtime.processes import ProcessGroup
+from jaxnn.runtime.threads import one_blas_thread
 from jaxnn.training.driver import DivergenceError
 from jaxnn.training.recipe import GivenOptimizer, Recipe
 from jaxnn.training.state import TrainState
@@ -138,7 +141,11 @@ class Descent:
         for chunk in chunks:
             sizes, steps = chunk.sizes, chunk.steps
             losses = np.empty((len(active), len(steps)), chunk.data.x.dtype)
-            for start, stop in self.pacer.spans(steps):
+            refreshes = _refreshes(moving, steps)
+            for start, stop in self.pacer.spans(steps, refreshes):
+                moving = (
+                    self.devices.replicate(_refreshed(moving)) if start in refreshes else moving
+                )
                 moving, values, finite = self._call(state, moving, chunk, (start, stop), active)
                 values = np.asarray(values)[:, : stop - start]
                 losses[:, start - steps.start : stop - steps.start] = values
@@ -199,6 +206,26 @@ class Descent:
         return True
 
 
+def _is_soap(node: object) -> bool:
+    return isinstance(node, soap.SoapState)
+
+
+def _refreshes(moving: Carry, steps: range) -> list[int]:
+    """Those of a chunk's `steps` before which SOAP refreshes its bases."""
+    for state in filter(_is_soap, jax.tree.leaves(moving, _is_soap)):
+        done = int(np.asarray(state.adam.count).max())  # members that have stopped lag behind
+        return [steps.start + k - done for k in soap.refresh_steps(done, done + len(steps))]
+    return []
+
+
+def _refreshed(moving: Carry) -> Carry:
+    def refresh(node: Any) -> Any:
+        return soap.refreshed(jax.tree.map(local, node)) if _is_soap(node) else node
+
+    with one_blas_thread():  # more would spin on, and take the cores from the next steps
+        return jax.tree.map(refresh, moving, is_leaf=_is_soap)
+
+
 class Pacer:
     """Cuts steps into calls that each take up to about `SECONDS_A_CALL`."""
 
@@ -206,12 +233,13 @@ class Pacer:
         """`seconds_a_step` is a cautious guess, for the first call."""
         self.processes, self.steps_a_call = processes, _steps_for(seconds_a_step)
 
-    def spans(self, steps: range) -> Iterator[tuple[int, int]]:
+    def spans(self, steps: range, cuts: Sequence[int] = ()) -> Iterator[tuple[int, int]]:
         """The caller must wait for each span's result before it asks for the next."""
         start = steps.start
         self.processes.meet()
         while start < steps.stop:
-            stop, began = min(steps.stop, start + self.steps_a_call), time.perf_counter()
+            stop = min(steps.stop, start + self.steps_a_call, *(k for k in cuts if k > start))
+            began = time.perf_counter()
             yield start, stop
             own = _steps_for((time.perf_counter() - began) / (stop - start))
             self.steps_a_call = min(self.processes.share(own))  # all must make the same calls

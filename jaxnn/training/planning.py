@@ -20,7 +20,7 @@ from jaxnn.training import full_batch
 from jaxnn.training import recipe as defaults
 from jaxnn.training.driver import Run, Solver
 from jaxnn.training.minibatch import Descent
-from jaxnn.training.recipe import DefaultRecipe, GivenOptimizer, Recipe, warm_step_sizes
+from jaxnn.training.recipe import DefaultRecipe, GivenOptimizer, Recipe, SoapRecipe, warm_step_sizes
 from jaxnn.training.settings import Settings
 from jaxnn.training.state import EarlyStopping, TrainState
 from jaxnn.training.validation import open_validation
@@ -73,12 +73,16 @@ def _is_centred(data: Dataset) -> bool:
 def _batching(settings: Settings, data: Dataset) -> Batching:
     found, size = data.statistics, settings.batch_size
     if not isinstance(data.source, Loader):
-        size = min(found.rows, size or defaults.default_batch_size(found.rows))
+        size = min(
+            found.rows,
+            size or defaults.default_batch_size(found.rows, settings.solver, settings.epochs),
+        )
     elif size:
         raise ValueError("A loader makes its own batches. Set the batch size there instead.")
     batching = Batching(data, size or found.largest_batch, 1, settings.shuffle, settings.keys)
     return replace(
-        batching, epochs=settings.epochs or defaults.default_epochs(batching.steps_an_epoch)
+        batching,
+        epochs=settings.epochs or defaults.default_epochs(batching.steps_an_epoch, settings.solver),
     )
 
 
@@ -86,7 +90,9 @@ def _with_defaults(net: MLP, settings: Settings, batching: Batching) -> Settings
     filled = replace(settings, epochs=batching.epochs, batch_size=batching.batch_size)
     if settings.optimizer is not None:
         return filled
-    rate = defaults.default_learning_rate(net, batching.epochs * batching.steps_an_epoch)
+    rate = defaults.default_learning_rate(
+        net, batching.epochs * batching.steps_an_epoch, settings.solver
+    )
     decay = defaults.default_weight_decay(net, batching.data.statistics.rows)
     return replace(
         filled,
@@ -99,9 +105,10 @@ def _recipe(net: MLP, settings: Settings, batching: Batching) -> tuple[Recipe, S
     if settings.optimizer is not None:
         return GivenOptimizer(settings.optimizer), None
     steps = batching.epochs * batching.steps_an_epoch
-    warm_up = defaults.default_warm_up(batching.epochs, steps)
+    warm_up = defaults.default_warm_up(batching.epochs, steps, settings.solver)
     numbers = settings.learning_rates, settings.weight_decays, [steps], [warm_up]
-    recipe = DefaultRecipe(*(np.array(each, settings.dtype) for each in numbers))
+    kind = SoapRecipe if settings.solver == "soap" else DefaultRecipe
+    recipe = kind(*(np.array(each, settings.dtype) for each in numbers))
     scaling = measure_scaling(net, batching.data)
     if settings.params is not None:
         sizes = warm_step_sizes(net, settings.params, scaling, batching.data.statistics.sample)
@@ -113,16 +120,21 @@ def _first_params(net: MLP, settings: Settings, scaling: Scaling | None, solver:
     keys, zero = np.array(settings.keys, np.uint32), settings.dtype.type(0)
     if (given := settings.params) is not None:
         return members.stack([scaling.inputs.unfold(given) if scaling else given] * len(keys))
+    draw: Any = _draw_for_soap if settings.solver == "soap" else _draw
     if len(keys) < members.MANY and len(keys) * net.weight_count < MANY_WEIGHTS:
-        return members.stack([_draw(net, scaling, zero, key) for key in keys])
+        return members.stack([draw(net, scaling, zero, key) for key in keys])
     return members.for_each(
-        _draw, solver.hardware, (net, scaling, zero), (keys,), most_together=len(keys)
+        draw, solver.hardware, (net, scaling, zero), (keys,), most_together=len(keys)
     )
 
 
 def _draw(net: MLP, scaling: Scaling | None, zero: np.floating, key: np.ndarray) -> Params:
     params = draw_params(net, key, None, zero.dtype)
     return scaling.start(params) if scaling else params
+
+
+def _draw_for_soap(net: MLP, scaling: Scaling, zero: np.floating, key: np.ndarray) -> Params:
+    return scaling.start(defaults.soap_start(draw_params(net, key, None, zero.dtype)))
 
 
 def _given_or(values: tuple[float | None, ...], default: float) -> tuple[float, ...]:

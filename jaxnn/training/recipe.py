@@ -10,12 +10,20 @@ import numpy as np
 import optax
 from jax import Array
 
+from jaxnn import soap
 from jaxnn.checks.arrays import NumArray
 from jaxnn.data.scaling import Scaling
 from jaxnn.data.statistics import Sample
 from jaxnn.layers import Layer, LayerPlan
 from jaxnn.network import MLP
-from jaxnn.parameters import VARIANCES, Params, decay_mask, dtype_of, with_layers
+from jaxnn.parameters import (
+    VARIANCES,
+    Params,
+    decay_mask,
+    dtype_of,
+    with_first_weights,
+    with_layers,
+)
 from jaxnn.runtime.compiling import capacity, padded
 from jaxnn.runtime.devices import local
 from jaxnn.runtime.prediction import outputs_of
@@ -25,27 +33,33 @@ _SMALLEST_INPUT = 1e-4  # the size that a constant input's weights count as havi
 _LEAST = 0.03  # of a factor on a whole layer's steps, so that it can still learn
 
 
-def default_batch_size(rows: int) -> int:
+def default_batch_size(rows: int, solver: str = "adam", epochs: int | None = None) -> int:
     """A power of two near the square root of the rows, and more often below it."""
+    if solver == "soap":  # its steps cost more, so it takes fewer, unless the run is short
+        rows *= min(4, epochs or 4)
     return min(1024, max(min(rows, 2), 2 ** int(math.log2(rows) / 2 + 0.2)))
 
 
-def default_epochs(steps_an_epoch: int) -> int:
-    return max(20, math.ceil(3000 / steps_an_epoch))
+def default_epochs(steps_an_epoch: int, solver: str) -> int:
+    epochs, steps = (10, 1000) if solver == "soap" else (20, 3000)
+    return max(epochs, math.ceil(steps / steps_an_epoch))
 
 
-def default_learning_rate(net: MLP, steps: int) -> float:
+def default_learning_rate(net: MLP, steps: int, solver: str) -> float:
     """Adam moves each weight by about the rate, and the moves add up across and along layers."""
     hidden = net.plan[:-1]
-    rate = 0.25 / math.sqrt(max(net.sizes[:-1])) / max(1, len(hidden))
+    widest, depth = max(net.sizes[:-1]), max(1, len(hidden))
+    if solver == "soap":
+        return 2 / max(widest, 32) ** 0.75 / depth * min(1, (2000 / steps) ** 0.25)
+    rate = 0.25 / math.sqrt(widest) / depth
     if hidden and all(layer.activation.name in ("sigmoid", "tanh") for layer in hidden):
         rate *= 2  # these units are flatter, and no step can switch them off for good
     return rate * min(3, (3000 / steps) ** 0.25)  # a short run has to hurry
 
 
-def default_warm_up(epochs: int, steps: int) -> float:
+def default_warm_up(epochs: int, steps: int, solver: str) -> float:
     """A run of a few epochs is far from done when it ends, so it gets up to speed sooner."""
-    return min(WARM_UP, max(epochs / 40, 30 / steps))
+    return min(WARM_UP, max(0.03, 10 / steps) if solver == "soap" else max(epochs / 40, 30 / steps))
 
 
 def default_weight_decay(net: MLP, rows: int) -> float:
@@ -83,7 +97,7 @@ class DefaultRecipe(NamedTuple):
         grows = net.objective.is_robust and scaling.output_scale is not None
         return optax.chain(
             _multiply(hidden=1 / (slope * spread).max(), last=1 / slope),
-            optax.scale_by_adam(b1=0.85, b2=0.995),
+            self._adaptive(net, scaling),
             _multiply(hidden=1, last=spread, grows=grows),
             optax.add_decayed_weights(self.weight_decay, decay_mask),
             optax.scale_by_learning_rate(self._rate),
@@ -93,12 +107,38 @@ class DefaultRecipe(NamedTuple):
     def model(self, params: Params, opt_state: optax.OptState) -> Params:
         return params
 
+    def _adaptive(self, net: MLP, scaling: Scaling) -> optax.GradientTransformation:
+        return optax.scale_by_adam(b1=0.85, b2=0.995)
+
     def _rate(self, step: Array) -> NumArray:
         # optax's schedules need fixed lengths, so each gets the share of its phase that is over.
         rising = self.warm_up * self.steps
         rise = optax.linear_schedule(0, 1, 1)((step + 1) / rising)
         fall = optax.linear_schedule(1, 0, 1)((step - rising) / (self.steps - rising))
         return self.learning_rate * jnp.minimum(rise, fall)
+
+
+class SoapRecipe(DefaultRecipe):
+    """The same, in each layer's eigenbases."""
+
+    def _adaptive(self, net: MLP, scaling: Scaling) -> optax.GradientTransformation:
+        def keep_constant_inputs(steps: Params, _: object) -> Params:
+            return with_first_weights(steps, steps.layers[0].w * scaling.informative[:, None])
+
+        return optax.chain(
+            _multiply_each(scaling.step_sizes),  # the bases must suit the steps as they are taken
+            soap.scale_by_soap(net, b1=1 - 1 / jnp.clip(self.steps / 25, 8, 25)),
+            optax.stateless(keep_constant_inputs),
+        )
+
+
+def soap_start(params: Params) -> Params:
+    """Fresh weights that bend more gently, and at more places. SOAP then finds smoother fits."""
+    first, *later = params.layers
+    if later:
+        b: Any = np.linspace(-0.9, 0.9, first.w.shape[1], dtype=first.w.dtype)
+        first = first._replace(w=first.w / 2, b=None if first.b is None else b)
+    return Params((first, *later))
 
 
 @jax.tree_util.register_static

@@ -57,6 +57,8 @@ def checked(settings: Settings, net: MLP, is_validated: bool) -> Settings:
         raise ValueError("patience watches the validation loss, so it needs validation=(x, y).")
     if optimizer is not None:
         check_optimizer(optimizer)
+        if settings.solver == "soap":
+            raise ValueError('solver="soap" is an optimiser itself. Leave it out, or optimizer=.')
         if any(value is not None for value in rates + decays):
             raise ValueError(
                 "learning_rate and weight_decay set the default recipe, and an optimizer is "
@@ -79,7 +81,7 @@ def checked(settings: Settings, net: MLP, is_validated: bool) -> Settings:
         float_dtype(np.float32 if dtype is None else dtype),
         flag("shuffle", settings.shuffle),
         _if_given(positive_integer, "patience", settings.patience),
-        by_name("solver", settings.solver, {"adam": "adam", "lm": "lm"}),
+        by_name("solver", settings.solver, {"adam": "adam", "soap": "soap", "lm": "lm"}),
     )
 
 
