@@ -69,12 +69,14 @@ class Encoder(NamedTuple):
         t = xp.clip(xp.where(is_missing, 0, numbers), self.low[:, None], self.high[:, None])
         clipped = soft_clip(t, SOFT_LIMIT, xp)
         rank = xp.where(is_missing[self.embedded], 0.5, self._rank(t[self.embedded], xp))
+        # BLAS rounds one row differently from many, which a product in float64 hides.
+        centred = (clipped - self.centre[:, None]).astype(float if xp is np else np.float32)
         parts: list[NumArray] = [
             clipped,
             _cos_pi(self.frequency[:, None] * rank[self.cosine_of], xp),
             is_missing[self.flagged],
             codes[self.one_hot_of] == self.level[:, None],
-            soft_clip(self.whitening.T @ (clipped - self.centre[:, None]), COMPONENT_LIMIT, xp),
+            soft_clip((self.whitening.T @ centred).astype(np.float32), COMPONENT_LIMIT, xp),
         ]
         padding = xp.zeros((len(self.mean) - sum(self.widths), len(scaled)), np.float32)
         inputs = xp.concatenate([*parts, padding])
