@@ -95,7 +95,7 @@ def _cut(orders: list[np.ndarray], split: EpochSplit, steps: range, room: int) -
 
 
 def _put_order(devices: Devices, chunk: Chunk) -> Chunk:
-    """Give each device its places in every batch. The sizes then count all processes' rows."""
+    """Shard each batch's row numbers over the devices, and sum its sizes over the processes."""
     if devices.mesh is None:
         return chunk._replace(order=jax.device_put(chunk.order))
     own = chunk.order.shape[2], chunk.sizes, chunk.steps
@@ -166,7 +166,7 @@ class Batching:
         return replace(self, keys=self.keys[member : member + 1])
 
     def resident(self, first_epoch: int) -> Iterator[tuple[range, Chunk]]:
-        """For data on the device: some epochs and their one chunk, again and again to the end."""
+        """For data on the device: yield each range of epochs, with the chunk that covers it."""
         shuffled = prefetch(self._shuffled(first_epoch))  # it starts while the rows are sent
         data = self.data.on_device()
         weights = self.data.weights_of(slice(None), data)
@@ -196,11 +196,12 @@ class Batching:
         return np.array([sequence.generate_state(2) for sequence in sequences])
 
     def _shuffled(self, first_epoch: int) -> Iterator[tuple[range, Chunk]]:
+        """Shuffle several epochs at once, into chunks of one shape that have no data yet."""
         split, weights = self.split, self.data.member_weights
         room, own_rows = capacity(split.rows), split.rows_by_process[split.process]
         together = max(1, min(256, ROWS_A_SHUFFLE // room))  # epochs that share a generator
         at_once = max(1, min(together, _PLACES_A_CHUNK // (room * len(self.keys))))
-        if len(self.order_keys) > 1:  # spare room saves compiling again, but not for so many orders
+        if len(self.order_keys) > 1:  # with an order for each member, limit the padding's memory
             at_once = min(at_once, capacity(self.epochs))
         for start in range(first_epoch - first_epoch % together, self.epochs, together):
             rngs = [self._shuffler(key, start) for key in self.order_keys]
@@ -213,11 +214,12 @@ class Batching:
                     orders = [_orders(own_rows, len(epochs), rng) for rng in rngs]
                 steps = at_once * -(-room // split.batch_size)
                 chunk = _cut(orders, split, range(split.steps), steps)
-                taken = np.uint32((first - start) * split.steps)  # dropout counts on from there
+                taken = np.uint32((first - start) * split.steps)  # offsets the dropout seeds
                 if epochs.stop > first_epoch:
                     yield epochs, chunk._replace(seeds=None if seeds is None else seeds + taken)
 
     def _from_file(self, source: Arrays, epoch: int) -> Iterator[Chunk]:
+        """Block shuffling: read random runs of rows into each chunk, then shuffle within it."""
         split, rng = self.split, self._shuffler(self.keys[0], epoch)
         # Chunks of equal size: a small last one would hold few runs, and so few classes.
         count = -(-split.steps // self._steps_a_chunk())

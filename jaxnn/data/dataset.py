@@ -150,6 +150,7 @@ def _upload(source: Arrays, measured: str) -> DataStatistics:
 
 
 def _send(array: NumArray, dtype: np.dtype) -> list[Array]:
+    """Copy an array to the device, in parts if the host has to convert it first."""
     array = within_reach(array)
     is_ready = isinstance(array, jax.Array) or (
         array.flags.c_contiguous and array.itemsize <= dtype.itemsize
@@ -164,7 +165,7 @@ def _send(array: NumArray, dtype: np.dtype) -> list[Array]:
 
 @bounded_jit
 def _assemble(net: MLP, zero: Array, parts: Batch) -> tuple[Batch, PyTree]:
-    """Join and pad the parts, in the dtype of `zero`. Also say what was found in them."""
+    """Join and pad the parts, in the dtype of `zero`. Also check and measure their values."""
     x, y = (jnp.concatenate(each).astype(zero.dtype) for each in parts[:2])
     rows, kind = len(x), net.objective.targets
     targets = encode_targets(y, kind, jnp.zeros((rows, net.sizes[-1]), x.dtype), 0)
@@ -179,7 +180,7 @@ def _assemble(net: MLP, zero: Array, parts: Batch) -> tuple[Batch, PyTree]:
 
 
 def _measure(weight: Array, array: Array) -> tuple[ColumnStatistics, Array]:
-    """The statistics in units of a power of two, so that no square overflows; and its exponent."""
+    """Column statistics in units of 2**exponent, so that no square overflows, and the exponent."""
     array = jnp.where(weight[:, None] > 0, array, array[weight.argmax()][None])
     exponent = jnp.frexp(abs(array).max(0))[1].clip(-100, 100)
     array *= jnp.ldexp(jnp.ones_like(array[0]), -exponent)[None]
@@ -191,15 +192,16 @@ def _measure(weight: Array, array: Array) -> tuple[ColumnStatistics, Array]:
 def _in_float64(
     sample: np.ndarray, found: ColumnStatistics, exponent: np.ndarray
 ) -> ColumnStatistics:
+    """Undo `_measure`'s scaling, in float64 on the host."""
     unit = 2.0 ** exponent.astype(np.float64)
     own = found.low * unit, found.high * unit, found.mean * unit, found.variance * unit**2
-    # What is constant in the device's dtype may vary in the sample's, and must be seen to.
+    # Rounding may make a column constant on the device. Measure the sample, so scaling can tell.
     columns = np.where(found.high > found.low, own, block_statistics(sample)[1:])
     return ColumnStatistics(float(found.weight), *columns)
 
 
 def _sample(batch: Batch) -> Sample:
-    """Some rows that count, with all the digits that they were given."""
+    """A random sample of the rows of nonzero weight, in their original precision."""
     x, y, weight = batch
     counted = len(x) if weight is None else np.flatnonzero(weight)
     count = min(sample_size(x), len(x) if weight is None else np.count_nonzero(weight))

@@ -60,7 +60,7 @@ def differences(data: Dataset | None, saved: Json, ours: Json) -> list[str]:
     could_vary = isinstance(data.source, Loader) and saved and "x" not in saved
     if not could_vary or (again := take(data))["rows"] == ours["rows"]:
         return ["rows"]
-    # This loader differs even from itself. What it keeps from pass to pass must still match.
+    # The loader augments its rows at random. Compare the hashes that are stable, and the moments.
     if "moments" not in saved:  # format 2
         return []
     ways = ["row", "batch"] if saved["processes"] == ours["processes"] else ["row"]
@@ -82,9 +82,9 @@ def _sum_of_hashes(array: np.ndarray) -> int:
 
 
 def _moment_sums(x: np.ndarray, y: np.ndarray, labels: bool) -> np.ndarray:
-    """Sums that give the means of x, y and their covariance, with the means' standard errors."""
+    """Sufficient statistics for the means of x, y and their covariance, and for their errors."""
     x = x[:, :: -(-x.shape[1] // _COLUMNS)].astype(np.float64)
-    # One number a row. A label counts as its one-hot vector would.
+    # Project y on to one fixed direction. A label gives what its one-hot vector would.
     y = y.reshape(len(y), -1).astype(np.float64)
     y = np.cos(y) if labels else y @ np.cos(np.arange(y.shape[1]))[:, None]
     terms = np.hstack([x, y, (x - x.mean(0)) * (y - y.mean())])
@@ -93,6 +93,7 @@ def _moment_sums(x: np.ndarray, y: np.ndarray, labels: bool) -> np.ndarray:
 
 
 def _means_and_errors(sums: np.ndarray) -> list[list[float]]:
+    """The means and their standard errors, from the total of `_moment_sums` over the batches."""
     batches, rows, total, row_squares, batch_squares = sums
     mean = total / rows
     # A loader may draw its noise for each row or for each batch. Allow for the larger error.

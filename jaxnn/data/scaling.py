@@ -22,7 +22,7 @@ from jaxnn.runtime.devices import local
 
 _FARTHEST = 10.0  # no scaled input lies farther from zero, however rare its value
 _ROUNDINGS = 16  # a column must vary by this many rounding steps to count as varying
-_BULK = 0.95  # the share of a column's cells that are not "a few"
+_BULK = 0.95  # the central share of a column's cells, which outliers are measured against
 _OUTLYING = 300  # times the bulk's distance from the median; more than 8-bit pixels can span
 _LEAST_VARYING = 0.1  # a column with fewer cells off its median is sparse
 
@@ -43,6 +43,7 @@ class InputScaling(NamedTuple):
         return Params((_moved(first, w, -self._dot_shift(w)), *rest))
 
     def unfold(self, params: Params) -> Params:
+        """The inverse of `fold`: parameters for raw inputs, turned into ones for scaled inputs."""
         first, *rest = jax.tree.map(local, params).layers
         moved = _moved(first, first.w / self.factor[:, None], self._dot_shift(first.w))
         return Params((moved, *rest))
@@ -62,7 +63,7 @@ class Scaling(NamedTuple):
     step_sizes: Params | None = None  # for given parameters: a factor on each array's steps
 
     def start(self, params: Params) -> Params:
-        """Adapt freshly drawn parameters to the data."""
+        """Data-dependent initialisation: adapt freshly drawn parameters to the columns' scales."""
         layers = list(jax.tree.map(local, params).layers)
         # A constant column gets no gradient, so a random weight on it would stay for ever.
         layers[0] = layers[0]._replace(w=layers[0].w * self.informative[:, None])
@@ -79,6 +80,7 @@ class Scaling(NamedTuple):
 
 
 def measure_scaling(net: MLP, data: Dataset) -> Scaling:
+    """Standardise the inputs, and find the outputs' starting shift and scale."""
     x, sample, dtype = data.statistics.x, data.statistics.sample, data.source.dtype
     # Only a bias, or batch normalisation's mean, can absorb a shift.
     shift, spread, reach = _extent(x, centred=net.bias or net.plan[0].norm == "batch")
@@ -91,7 +93,7 @@ def measure_scaling(net: MLP, data: Dataset) -> Scaling:
 
 
 def _extent(columns: ColumnStatistics, centred: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The mean or zero, and the root mean square and the greatest distance from there."""
+    """Each column's centre (its mean, or zero), and its RMS and greatest distance from that."""
     centre = columns.mean if centred else np.zeros_like(columns.mean)
     spread = np.sqrt(columns.variance + (columns.mean - centre) ** 2)
     return centre, spread, np.maximum(columns.high - centre, centre - columns.low)
@@ -108,7 +110,7 @@ def _output_scaling(net: MLP, data: Dataset) -> tuple[np.ndarray, np.ndarray]:
     if bounded or not known_units or output not in activations.OUTPUT.values():
         return zero, one
     y, sample, dtype = data.statistics.y, data.statistics.sample, data.source.dtype
-    if objective.is_robust:  # but a sample may miss the only targets that differ
+    if objective.is_robust:  # winsorise, unless the sample missed the only targets that differ
         clipped = _winsorised(sample.y)
         y = ColumnStatistics(y.weight, *np.where(clipped.variance > 0, clipped[1:], y[1:]))
     shift, spread, reach = _extent(y, centred=net.bias or output is activations.exp)
@@ -176,7 +178,7 @@ def _moved(layer: Layer, w: Any, offset: NumArray) -> Layer:
 
 
 def warn_of_outlier(data: Dataset, scaling: Scaling | None) -> None:
-    """Name the cell beside which the rest of its column is the most squeezed, if any is.
+    """Warn of the worst outlier, if scaling for it squeezes the rest of its column to nothing.
 
     Only the user knows whether it is an error, so nothing is changed.
     """

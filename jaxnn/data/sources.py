@@ -28,7 +28,7 @@ class FrameNames(NamedTuple):
 
 @dataclass
 class Arrays:
-    """They go to the device once, whole, unless they are `streamed` a chunk at a time."""
+    """Rows in arrays. They go to the device once, unless they are `streamed` a chunk at a time."""
 
     net: MLP
     dtype: np.dtype
@@ -124,6 +124,7 @@ def open_source(
 def _read_frames(
     net: MLP, names: FrameNames, x: Any, y: Any, weight: Any = None, read: Reader = as_numbers
 ) -> tuple[Batch, FrameNames]:
+    """Convert one batch, with any frames' columns put in the order of the first frames'."""
     x, y = in_order("x", x, names.x), in_order("y", y, names.y)
     names = FrameNames(names.x or column_names(x), names.y or column_names(y))
     return as_host_batch(net, x, y, weight, read), names

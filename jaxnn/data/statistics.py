@@ -39,7 +39,7 @@ class ColumnStatistics(NamedTuple):
 def column_statistics(
     rows: NumArray, weight: NumArray | None, origin: NumArray, xp: ModuleType = np
 ) -> ColumnStatistics:
-    """Sum about an `origin` near the rows, so that an offset costs no precision.
+    """The shifted-data algorithm: sum about an `origin` near the rows, to avoid cancellation.
 
     With `jax.numpy` as `xp`, this runs on the device. On the host, a missing value is left out of
     its column's range, and makes the mean NaN.
@@ -55,7 +55,7 @@ def column_statistics(
 
 
 def block_statistics(rows: np.ndarray, weight: np.ndarray | None = None) -> ColumnStatistics:
-    """In float64, on the host. Every weight must be positive."""
+    """`column_statistics` in float64, on the host. Every weight must be positive."""
     if rows.shape[1] < 64:  # NumPy reduces slowly across short rows
         rows = np.asfortranarray(rows)
     weight = None if weight is None else weight.astype(np.float64)
@@ -113,8 +113,8 @@ class DataStatistics(NamedTuple):
     """What the pass found. The last three are of the rows with any weight, if they were asked for.
 
     Attributes:
-        batches: How many the process with most of them has.
-        largest_batch: The rows in the largest batch of each process, together.
+        batches: The greatest number of batches in any process.
+        largest_batch: The sum, over the processes, of the rows in each one's largest batch.
         target_shape: That of one row's `y`, which is () for a class label.
     """
 
@@ -162,7 +162,7 @@ def measure(batches: Iterable[Batch], measured: str) -> DataStatistics:
 
 
 def over_processes(parts: Sequence[DataStatistics]) -> DataStatistics:
-    """Those of all the processes' rows."""
+    """Merge the statistics of all the processes' rows."""
     check_some_weight(total_weight := sum(part.total_weight for part in parts))
     return DataStatistics(
         rows_by_process=tuple(part.rows for part in parts),

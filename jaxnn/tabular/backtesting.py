@@ -14,8 +14,8 @@ from jaxnn.tabular.model import Model, Task
 _ORIGINS = 0.8, 0.6  # the shares of the rows, from the earliest, that the backtests train on
 _FEWEST_DATES = 5
 _LEAST_CYCLES = 1.5  # with fewer, a season cannot be told from a trend
-_RECENT = 0.02  # of the span
-_MOST_SCORES = 1000  # from each backtest
+_RECENT = 0.02  # the last share of the dates' span, for the intercept correction
+_MOST_SCORES = 1000  # forecast errors that are kept from each backtest
 
 Train = Callable[[Task], Ensemble]
 
@@ -23,7 +23,7 @@ Train = Callable[[Task], Ensemble]
 def fit_forecast(
     task: Task, model: Model, earlier: Forecast | None, train: Train
 ) -> Forecast | None:
-    """For the table that `model` was fitted on in `task`. `None` if it has no dates to go by."""
+    """Train the forecaster, and backtest it from rolling origins. `None` without usable dates."""
     matrix, kinds = task.rows.x.matrix, model.preprocessor.columns
     every = [j for j, column in enumerate(kinds) if column.kind == "date"]
     # The matrix has each date's phases after the user's columns.
@@ -63,6 +63,7 @@ def fit_forecast(
 def _forecaster(
     task: Task, dates: np.ndarray, phases: dict[int, int], earlier: Forecast | None, train: Train
 ) -> Forecast:
+    """Train on the counted rows, hiding the seasonal cycles that their dates cannot resolve."""
     x, y, weight = take(task.rows, task.counted)
     times, hidden = x.matrix[:, dates], []
     first, last = np.fmin.reduce(times), np.fmax.reduce(times)
@@ -70,7 +71,7 @@ def _forecaster(
         first, last = np.fmin(first, earlier.first), np.fmax(last, earlier.last)
     for j, span in zip(dates.tolist(), last - first, strict=True):
         gaps = np.diff(_distinct(x.matrix[:, j]))
-        # Monthly rows fall on any weekday by chance (aliasing).
+        # Aliasing: a cycle needs over two dates a period (Nyquist). Monthly rows show no week.
         is_aliased = 2 * (np.median(gaps) if len(gaps) else 0) >= CYCLES
         hidden += (
             phases[j] + np.flatnonzero(is_aliased | (span < _LEAST_CYCLES * CYCLES))
@@ -90,11 +91,11 @@ def _forecaster(
 
 
 def _shown(x: Encoded, dates: np.ndarray, hidden: list[int]) -> np.ndarray:
-    """All the inputs but those from the `hidden` columns, and the dates' periodic embeddings."""
+    """A mask of the inputs, without the `hidden` columns or the dates' periodic embeddings."""
     encoder = x.encoder
     is_shown = ~np.isin(encoder.numeric, hidden)
     has_cosines = is_shown & ~np.isin(encoder.numeric, dates)
-    # The principal components mix all the numbers that vary.
+    # The principal components mix all the numbers that vary, and so would leak a hidden one.
     components = not encoder.deviation[: len(is_shown)][~is_shown].any()
     return (
         encoder.padded(is_shown, has_cosines[encoder.embedded[encoder.cosine_of]], 1, 1, components)

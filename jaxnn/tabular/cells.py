@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-DURATION, ZONED = "duration", "zoned"  # the units of seconds that have passed, and of UTC times
-DAY_FIRST, MONTH_FIRST = "day first", "month first"  # all that format 3 stored of a date's format
+DURATION, ZONED = "duration", "zoned"  # the units of lengths of time, and of dates with a zone
+DAY_FIRST, MONTH_FIRST = "day first", "month first"  # date formats in files of version 3
 
 _NO_VALUE = {"", "?", "-", "--", "–", "—", ".", "na", "n/a", "n.a.", "#n/a", "<na>"}
 _NO_VALUE |= {"nan", "nat", "null", "none", "missing", "\\n"}
@@ -104,7 +104,7 @@ def _exact_date(cell: Any) -> Reading | None:
         text = re.sub(r"^([\d-]{10})/[\d-]{10}$", r"\1", tidied(cell))  # how pandas writes a week
         text = re.sub(r"^(\d{4})[- ]?Q([1-4])$", lambda m: f"{m[1]}-{3 * int(m[2]) - 2:02}", text)
         text = re.sub(r"^\d{4}-\d\d$", r"\g<0>-01", text)
-        # Python would take any sign at all between the date and the time.
+        # fromisoformat takes any separator, and would read a zone's "-05:00" as the time.
         cell = None if text[10:11] == "-" else datetime.datetime.fromisoformat(text)
     if not isinstance(cell := getattr(cell, "start_time", cell), datetime.date):
         return None
@@ -120,7 +120,7 @@ def seconds_of(dates: np.ndarray | np.datetime64) -> np.ndarray:
 
 
 def formats_like(kind: str, text: str) -> tuple[str, ...]:
-    """The formats that are worth trying on a column which holds this text."""
+    """Format inference: the candidate formats for a column which holds this text."""
     if kind == "number":
         return *_NUMBERS, *_CLOCKS
     form = _respelt(text[:60]).replace("%", "%%")
@@ -175,7 +175,7 @@ def as_category(cell: Any) -> str:
 
 
 def meaning(category: str) -> object:
-    """What stays of a category through a CSV file, another dtype, or another letter case."""
+    """A canonical form of a category, which survives a CSV file, another dtype or letter case."""
     text = tidied(category.removeprefix("b'").removesuffix("'"))
     if text.removeprefix("-").isdecimal():
         return Decimal(text)  # long codes differ in digits that a float would lose
@@ -186,7 +186,7 @@ def meaning(category: str) -> object:
 
 
 def tidied(cell: Any) -> str:
-    """Without the differences of Unicode form and spacing."""
+    """The cell as text, with Unicode (NFKC) and white space normalised."""
     text = cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
     text = unicodedata.normalize("NFKC", text).replace("−", "-").replace("’", "'")
     return " ".join(text.strip("\ufeff\u200b").split())

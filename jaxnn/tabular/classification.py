@@ -11,11 +11,11 @@ from jaxnn import losses
 from jaxnn.tabular.cells import is_missing
 
 MAX_CLASSES = 100_000
-_PRIOR = 3.0  # on the log of the temperature; a few rows, all right, would else ask for certainty
+_PRIOR = 3.0  # an L2 penalty on log(temperature), or a few correct rows would drive it to 0
 
 
 class Classes(NamedTuple):
-    """Two classes have one output, the logit of the second. More have one each."""
+    """The label encoding. Two classes have one output, the second's logit. More have one each."""
 
     labels: np.ndarray
     is_multilabel: bool
@@ -102,7 +102,7 @@ class Classes(NamedTuple):
         return chances * (by_z - (chances * by_z).sum(1, keepdims=True))
 
     def row_errors(self, z: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """The Brier score, which a few confident mistakes sway less than they do the loss."""
+        """The Brier score, for ensemble selection: confident errors sway it less than log loss."""
         if y.ndim == 2:
             return ((special.expit(z) - y) ** 2).sum(1)
         chances = np.exp(self.log_probabilities(z))

@@ -34,7 +34,7 @@ class Column:
         kind: "number", "date", "category", "text" or "empty".
         levels: The categories, the commonest first. Texts that repeat are categories too.
         unit: Of a number or a date. `None` accepts any.
-        formats: Those that fit all of training's text; mostly one. Empty if none was needed.
+        formats: The number or date formats that fit every training cell. Empty if none was needed.
         known: The share of training rows that had a value; for a category, one of `levels`.
         one_hot: How many of the levels, from the first, have an input of their own.
         spellings: The other ways in which training wrote the levels, for ONNX.
@@ -57,13 +57,14 @@ class Column:
         if self.kind not in ("number", "date") or cells.is_blank(cell):
             return math.nan
         value, unit = self.reading(cell)
-        # A bare number may stand for one in a unit, but "12%" could have become 12 or 0.12.
+        # A cell may omit its unit, unless that is ambiguous: 12% may be written 12 or 0.12.
         needs_unit = self.unit == cells.ZONED or (value and self.unit in ("%", cells.DURATION))
         if self.unit not in (None, unit) and (unit or needs_unit):
             raise Unreadable(cell, f", {in_unit(unit)} where others are {in_unit(self.unit or '')}")
         return value
 
     def reading(self, cell: Any) -> cells.Reading:
+        """Parse a cell's value and unit, or raise `Unreadable` if it has no reading or several."""
         exact = cells.exact(self.kind, cell)
         if not isinstance(cell, str | bytes) or (exact and not self.formats):
             found = {exact} if exact else set()
@@ -151,7 +152,7 @@ def _read(table: Table, j: int, column: Column) -> Sequence[float] | np.ndarray:
 
 
 def warn_of_lost_columns(table: Table, matrix: Matrix, columns: Sequence[Column]) -> None:
-    """Say so if a column that counts has no value to go by, in more rows than chance explains."""
+    """Warn if a column is missing or unseen in every row, where training makes that unlikely."""
     if (rows := table.shape[0]) < _LARGE_BATCH or sparse.issparse(matrix):
         return
     for j, column in enumerate(columns):

@@ -18,11 +18,11 @@ from jaxnn.tabular.frames import Matrix, dense
 
 SOFT_LIMIT = 3.0  # of a scaled number
 COMPONENT_LIMIT = 4.0
-HUGE = 1e12  # whose square float32 still holds
+HUGE = 1e12  # a bound on scaled numbers, whose square does not overflow float32
 
 
 class Encoder(NamedTuple):
-    """All that was measured on the training rows, as arrays.
+    """The fitted feature transform, as arrays.
 
     A scaled number is `(x - median) / spread`, and the fields below those two are in its units.
     """
@@ -31,11 +31,11 @@ class Encoder(NamedTuple):
     coded: np.ndarray  # and which are categories' codes
     median: np.ndarray
     spread: np.ndarray
-    low: np.ndarray  # a number is held between these two
+    low: np.ndarray  # a number is clipped to low and high
     high: np.ndarray
-    embedded: np.ndarray  # which of the numbers have cosines
+    embedded: np.ndarray  # which of the numbers have a periodic embedding
     knots: np.ndarray  # (knots, embedded): values in rising order, the last repeated
-    ranks: np.ndarray  # their places between 0 and 1
+    ranks: np.ndarray  # the knots' quantiles, between 0 and 1
     cosine_of: np.ndarray  # for each cosine, which of the embedded numbers it reads
     frequency: np.ndarray
     flagged: np.ndarray  # which of the numbers had missing values
@@ -85,12 +85,13 @@ class Encoder(NamedTuple):
         return inputs.T
 
     def _rank(self, t: NumArray, xp: ModuleType) -> NumArray:
-        """Straight lines between the knots, as a sum of ramps, which needs no search."""
+        """The quantile transform: linear interpolation as a sum of ramps, which needs no search."""
         start, stop = self.knots[:-1, :, None], self.knots[1:, :, None]
         ramps = xp.minimum(xp.maximum(t[None], start), stop) - start
         return self.ranks[0, :, None] + (ramps * self.slopes(xp)[..., None]).sum(0)
 
     def slopes(self, xp: ModuleType = np) -> np.ndarray:
+        """The quantile transform's slope between each two knots."""
         return xp.diff(self.ranks, axis=0) / xp.maximum(xp.diff(self.knots, axis=0), 1e-30)
 
     @property
@@ -100,14 +101,14 @@ class Encoder(NamedTuple):
         return tuple(map(len, kinds))
 
     def sources(self) -> np.ndarray:
-        """For each input, a number that the inputs from the same column share."""
+        """For each input, the index of its source column. Each component counts as a column."""
         numbers, codes, components = len(self.numeric), len(self.coded), self.widths[-1]
         parts = np.arange(numbers), self.embedded[self.cosine_of], self.flagged
         others = numbers + self.one_hot_of, numbers + codes + np.arange(components)
         return self.padded(*parts, *others).astype(np.int32)
 
     def padded(self, *kinds: ArrayLike) -> np.ndarray:
-        """One number for each input, from one or several for each kind of input."""
+        """Broadcast a value, or an array, for each kind of input into one zero-padded vector."""
         parts = [np.broadcast_to(*pair) for pair in zip(kinds, self.widths, strict=True)]
         return np.pad(np.concatenate(parts), (0, len(self.mean) - sum(self.widths)))
 
@@ -137,7 +138,7 @@ def take(rows: Batch, index: np.ndarray | slice) -> Batch:
 
 
 def joined(parts: list[Batch]) -> Batch:
-    """Such rows end to end, each with a weight."""
+    """Concatenate batches whose `x` is `Encoded`. Absent weights become ones."""
     matrices = [part.x.matrix for part in parts]
     matrix = sparse.vstack(matrices) if sparse.issparse(matrices[0]) else np.vstack(matrices)
     weight = np.concatenate([np.ones(len(y)) if w is None else w for _, y, w in parts])
@@ -153,7 +154,8 @@ def _cos_pi(u: NumArray, xp: ModuleType) -> NumArray:
     """cos(pi * u). On a CPU, XLA's cosine takes one number at a time, and ten times as long."""
     if xp is np:
         return np.cos(np.float32(np.pi) * u)
-    w = np.pi * (0.5 - abs(u - 2 * xp.round(u / 2)))  # within a quarter turn of 0, with that sine
+    # Range reduction to sin(w) with |w| <= pi / 2, then its Taylor series by Horner's rule.
+    w = np.pi * (0.5 - abs(u - 2 * xp.round(u / 2)))
     series = 1.0
     for k in (10, 8, 6, 4, 2):
         series = 1 - series * w * w * (1 / (k * (k + 1)))

@@ -20,8 +20,8 @@ from jaxnn.runtime.devices import Devices, Hardware
 from jaxnn.runtime.prediction import in_parts, inference_rows
 from jaxnn.tabular.encoding import Encoded, Encoder
 
-_FEW_ROWS, _SOME_ROWS = 4, 512  # that are passed forward at once
-_MANY_ROWS = 10_000  # that repay compiling the encoder for the device
+_FEW_ROWS, _SOME_ROWS = 4, 512  # the fixed batch sizes for prediction
+_MANY_ROWS = 10_000  # from this many, compiling the encoder for the device pays off
 _FLOAT32 = np.dtype(np.float32)
 
 
@@ -47,12 +47,13 @@ class Ensemble(NamedTuple):
         return self._replace(stacked=jax.device_put(with_outputs(self.stacked, factor, offset)))
 
     def mean_z(self, x: Encoded) -> np.ndarray:
+        """The weighted mean of the members' last `z` (for a classifier, their logits)."""
         check_not_forked()
         model, rows = (self.net, self.stacked, self.shares), len(x)
         if rows >= _MANY_ROWS:
             forward = partial(_encoding_too(Devices(None).hardware), *model)
             return _from_scaled(forward, x, inference_rows(self.net, rows))
-        # Few rows all take one program, so that a row's result does not depend on its company.
+        # Small batches share one compiled shape, so a row rounds the same way in any of them.
         size = _FEW_ROWS if rows <= 64 else inference_rows(self.net, _SOME_ROWS)
         return in_parts(partial(_mean_z, *model), lambda i, j: x[i:j], rows, size, _FLOAT32)
 
@@ -86,7 +87,7 @@ def _from_scaled(function: Callable[[Encoder, Array], Array], x: Encoded, size: 
 
 
 def _weighted_sum(function: Callable[[Params], Array], stacked: Params, shares: Array) -> Array:
-    """Over the members, in a loop that skips those without a share."""
+    """Sum `share * function(params)` over the members, skipping those whose share is zero."""
 
     def add(total: Array, member: tuple[Params, Array]) -> tuple[Array, None]:
         params, share = member
@@ -101,7 +102,7 @@ def _mean_z(net: MLP, stacked: Params, shares: Array, x: Array) -> Array:
     def last_z(params: Params, x: Array) -> Array:
         return run_layers(net, params, x)[-1].z
 
-    if len(x) == _FEW_ROWS:  # a loop would take longer to start than these take
+    if len(x) == _FEW_ROWS:  # for so few rows, vmap beats the overhead of a loop
         copies = jnp.broadcast_to(x, (len(shares), *x.shape))  # or XLA transposes all the weights
         return (shares[:, None, None] * jax.vmap(last_z)(stacked, copies)).sum(0)
     return _weighted_sum(partial(last_z, x=x), stacked, shares)
@@ -109,8 +110,10 @@ def _mean_z(net: MLP, stacked: Params, shares: Array, x: Array) -> Array:
 
 @cache
 def _encoding_too(hardware: Hardware) -> Callable[..., Array]:
+    """`_mean_z`, compiled together with `Encoder.expand` so that both run on the device."""
+
     def mean_z(net: MLP, stacked: Params, shares: Array, encoder: Encoder, scaled: Array) -> Array:
-        with jax.default_matmul_precision("highest"):  # faint components are small differences
+        with jax.default_matmul_precision("highest"):  # whitening amplifies rounding errors
             x = encoder.expand(scaled, jnp)
         return _mean_z(net, stacked, shares, x)
 

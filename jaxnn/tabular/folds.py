@@ -13,7 +13,7 @@ from jaxnn.checks.batches import blocks
 from jaxnn.tabular.cells import is_missing
 from jaxnn.tabular.frames import Matrix, dense
 
-NEVER_USED = 255
+NEVER_USED = 255  # the bit mask of a row that no fold has trained on
 _MOST_SEEN = 2**24  # rows, at 9 bytes each
 _PAIRS = 2**20  # of cells, that are compared to see how often two rows agree by chance
 
@@ -27,7 +27,7 @@ def as_groups(groups: Any, rows: int) -> np.ndarray:
 
 
 def row_hashes(matrix: Matrix, counts: sparse.csr_array | None) -> np.ndarray:
-    """For each row, a hash of its cells and of its texts' term `counts`."""
+    """For each row, a hash of its cells and of which terms its texts hold."""
     # Adding 0 makes -0.0 and 0.0 one value.
     parts = (
         np.add(dense(matrix[block]), 0.0, order="C", dtype=float) for block in blocks(*matrix.shape)
@@ -42,7 +42,10 @@ def row_hashes(matrix: Matrix, counts: sparse.csr_array | None) -> np.ndarray:
 def with_duplicates(
     groups: np.ndarray | None, hashes: np.ndarray | None, y: np.ndarray
 ) -> np.ndarray:
-    """Join the groups, or single rows, that hold copies of one row. Without hashes, none does."""
+    """Merge groups that share a duplicate row (connected components), so none leaks across folds.
+
+    Without `groups`, each row starts as its own. Without `hashes`, no row is a duplicate.
+    """
     rows = len(y)
     copies = np.arange(rows) if hashes is None else _copies(hashes, y)
     if groups is None:
@@ -52,7 +55,7 @@ def with_duplicates(
 
 
 def row_ids(hashes: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """A number by which each row is known in later calls. Copies count as further rows."""
+    """A hash of each row and its targets, to know it in later calls. Duplicates get their own."""
     targets = np.ascontiguousarray(y.reshape(len(y), -1), float)
     ids = np.fromiter(map(xxh3_64_intdigest, targets, hashes.tolist()), np.uint64)
     order = np.argsort(ids, kind="stable")
@@ -64,7 +67,7 @@ class Seen(NamedTuple):
     """The rows of the earlier calls, so that no member validates on a row that it has trained on.
 
     Attributes:
-        ids: Theirs, in rising order.
+        ids: Their `row_ids`, sorted.
         unused: For each, bit k says that the members of fold k have always held it out.
         is_complete: If not, any other row may have been trained on too.
     """
@@ -74,14 +77,14 @@ class Seen(NamedTuple):
     is_complete: bool = True
 
     def look_up(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Whether each row is new, and its bits."""
+        """Whether each row is new, and its `unused` bit mask."""
         place = np.searchsorted(self.ids, ids)
         is_new = np.pad(self.ids, (0, 1))[place] != ids
         bits = np.where(is_new, NEVER_USED * self.is_complete, np.pad(self.unused, (0, 1))[place])
         return is_new, bits.astype(np.uint8)
 
     def after(self, ids: np.ndarray, held_out: Sequence[np.ndarray]) -> "Seen":
-        """The record once these rows have been trained on, by all but the folds that held them."""
+        """The record after training on the rows `ids`, of which fold k held out `held_out[k]`."""
         if len(self.ids) + len(ids) > _MOST_SEEN or not self.is_complete:
             return Seen(is_complete=False)
         bits = np.zeros(len(ids), np.uint8)
@@ -96,7 +99,7 @@ class Seen(NamedTuple):
 def hold_out(
     strata: np.ndarray, groups: np.ndarray, unused: np.ndarray, count: int, folds: int, seed: int
 ) -> list[np.ndarray]:
-    """For each fold, about `count` rows: whole groups, with every stratum's share.
+    """Each fold's validation rows: about `count`, in whole groups, and stratified.
 
     `unused` has the rows' bits from `Seen`. A group that an earlier call has met stays in the
     folds that have never trained on it. If any fold would be empty, there are none.
@@ -116,7 +119,7 @@ def hold_out(
 
 
 def _stratified_order(strata: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Spread each stratum evenly along a line. Any stretch of it is then a fair sample."""
+    """Systematic sampling: an order in which any contiguous slice is a stratified sample."""
     sizes, shuffled = np.bincount(strata), rng.permutation(len(strata))
     grouped = shuffled[np.argsort(strata[shuffled], kind="stable")]
     own = strata[grouped]
@@ -126,7 +129,7 @@ def _stratified_order(strata: np.ndarray, rng: np.random.Generator) -> np.ndarra
 
 
 def repeats_by_chance(matrix: Matrix) -> bool:
-    """Whether the columns have so few values that new rows will repeat these, too."""
+    """Whether the columns have so few values that duplicate rows are expected by chance."""
     rows, width = matrix.shape
     pairs = np.random.default_rng(0).integers(rows, size=(2, min(4096, max(16, _PAIRS // width))))
     first, second = (dense(matrix[each]) for each in pairs)
@@ -135,6 +138,7 @@ def repeats_by_chance(matrix: Matrix) -> bool:
 
 
 def _copies(hashes: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """A group number for each row, shared by its exact duplicates."""
     same_x = np.unique(hashes, return_inverse=True)[1]
     # Equal inputs with different targets were observed separately, and are no copies.
     first = np.unique(same_x, return_index=True)[1][same_x]

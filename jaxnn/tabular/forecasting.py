@@ -14,13 +14,13 @@ from jaxnn.tabular.ensemble import Ensemble
 
 # Times here are in spans: the time from the first training date to the last.
 WINDOWS = np.array([0, 0.2, 0.5])  # before the last date, to measure the trend's slope over
-_SOON = 0.02  # what even the next moment counts as, in a horizon
-_CAUTION = 1.15  # two backtests show only some of what the future can do
+_SOON = 0.02  # added to every horizon, so that even the nearest forecast has a wider interval
+_CAUTION = 1.15  # a safety factor on the widening, since two backtests understate the risk
 _LEAST_WIDENING = 0.5  # of the ordinary interval, after one span
 
 
 class Backtest(NamedTuple):
-    """The errors of forecasts within the training dates, over their ordinary sizes."""
+    """The errors of forecasts within the training dates, divided by `ErrorModel.sizes`."""
 
     scores: np.ndarray  # (rows, targets)
     horizon: np.ndarray  # (rows,)
@@ -37,6 +37,8 @@ class Backtest(NamedTuple):
 
 
 class Forecast(NamedTuple):
+    """The forecaster: an ensemble for rows after the last training date, and the dates' range."""
+
     ensemble: Ensemble
     dates: np.ndarray  # which of the matrix's columns are dates
     first: np.ndarray  # of each, in training
@@ -49,21 +51,21 @@ class Forecast(NamedTuple):
         return np.fmax.reduce(spans, 1, initial=0)
 
     def held(self, x: Encoded, window: float = 0) -> Encoded:
-        """With each later date moved to `window` before the last. Its calendar stays as it is."""
+        """Clamp later dates to `window` spans before the last. Their seasonal phases are kept."""
         matrix, dates = x.matrix.copy(), x.matrix[:, self.dates]
         moved = self.last - window * (self.last - self.first)
         matrix[:, self.dates] = np.where(dates > self.last, moved, dates)
         return Encoded(x.encoder, matrix)
 
     def extrapolate(self, x: Encoded, columns: np.ndarray | None = None) -> np.ndarray:
-        """The last `z` for later rows or, with `columns`, its derivatives by those."""
+        """The last `z` for later rows, by a damped trend. With `columns`, its derivatives."""
         held = [self.held(x, window) for window in WINDOWS]
         z = np.array([self.ensemble.mean_z(each) for each in held])
         # The minmod limiter: the gentler of the two slopes, and none if they disagree in sign.
         # A step in the level is then not taken for a trend.
         near, far = slopes = (z[0] - z[1:]) / WINDOWS[1:, None, None]
         is_used = (near * far > 0) & np.array([abs(near) <= abs(far), abs(near) > abs(far)])
-        damped = -np.expm1(-self.horizon(x))[:, None]  # it goes on for one span's worth, in all
+        damped = -np.expm1(-self.horizon(x))[:, None]  # levels off after one span's worth of trend
         if columns is None:
             return z[0] + damped * (is_used * slopes).sum(0)
         by_z = np.array([self.ensemble.jacobian(each, columns) for each in held])

@@ -37,7 +37,7 @@ class Values(NamedTuple):
     is_declared: bool = False  # a category, by its dtype
 
     def distinct(self) -> "Values":
-        """With an index, if it is a list."""
+        """Factorise a list of cells into its distinct ones and an index. An array is unchanged."""
         if self.index is not None or isinstance(self.cells, np.ndarray):
             return self
         seen: dict[Hashable, int] = {}
@@ -101,7 +101,7 @@ class Table(NamedTuple):
 
 
 def as_table(x: Any, needs_dtypes: bool = True) -> Table:
-    """A small frame is read quickest as plain cells, which will do once its columns are known."""
+    """Wrap any kind of X. Without `needs_dtypes`, a small frame becomes lists, which is faster."""
     shape: Any = getattr(x, "shape", ())
     if len(shape) == 2 and shape[1] > MAX_COLUMNS:
         raise ValueError(
@@ -119,7 +119,7 @@ def as_table(x: Any, needs_dtypes: bool = True) -> Table:
         return _of_columns(list(map(_as_series, x.values())), list(x))
     is_small = len(shape) == 2 and 0 < shape[0] <= _FEW_ROWS and 0 < shape[1] <= _FEW_COLUMNS
     if is_small and not needs_dtypes and (header := column_names(x)):
-        is_pandas = nw.dependencies.is_pandas_like_dataframe(x)  # whose own way is the quicker
+        is_pandas = nw.dependencies.is_pandas_like_dataframe(x)  # faster without narwhals
         rows = x.to_numpy(object).tolist() if is_pandas else as_frame(x).rows()  # type: ignore[union-attr]
         return Table([list(column) for column in zip(*rows, strict=True)], header, shape)
     if (frame := as_frame(x)) is not None:
@@ -162,6 +162,7 @@ def _of_columns(columns: list[Any], names: Names) -> Table:
 
 
 def _values(column: Any, as_cells: bool) -> Values:
+    """A column as an array if its dtype allows, unless `as_cells`; otherwise as a list of cells."""
     if not isinstance(column, nw.Series):
         if isinstance(column, np.ndarray) and column.dtype.kind in "biufmM" and not as_cells:
             return Values(column, unit=cells.DURATION if column.dtype.kind == "m" else "")
@@ -187,6 +188,7 @@ def _values(column: Any, as_cells: bool) -> Values:
 
 
 def _spelling(name: Hashable) -> str:
+    """A column's name, normalised so that case, spacing and Unicode form do not matter."""
     return cells.tidied(cells.as_category(name)).casefold()
 
 

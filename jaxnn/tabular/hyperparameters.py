@@ -18,7 +18,7 @@ from jaxnn.tabular.optimizer import TableRecipe
 MOST_MEMBERS = 16
 MOST_FOLDS = 4
 MOST_HELD_OUT = 5000  # rows in each fold
-_RARE_A_FOLD = 4
+_RARE_A_FOLD = 4  # rows outside the majority class that each fold should hold out
 MOST_WEIGHTS = 2**23  # by default, in all the members; training keeps about ten copies of each
 LARGE = 10_000  # rows
 WIDE = 128  # numeric columns, past which a table gets more work and wider layers
@@ -69,13 +69,14 @@ class Plan(NamedTuple):
 
 
 def portfolio(count: int) -> list[Hyperparameters]:
-    """The tuned ones, then random variations on them."""
+    """`count` sets of hyperparameters: the tuned ones, then log-normal perturbations of them."""
     factors = np.random.default_rng(0).lognormal(0, 0.3, (count, len(Hyperparameters._fields)))
     factors[: len(TUNED)] = 1
     return [Hyperparameters(*TUNED[i % len(TUNED)] * factors[i]) for i in range(count)]
 
 
 def plan(task: Task) -> Plan:
+    """Resolve each "auto" option from the table's size and a budget of floating-point work."""
     options, encoder, rows = task.options, task.rows.x.encoder, len(task.rows.x)
     net = task.network(_hidden_sizes(rows, encoder))
     size = min(rows, options.batch_size or min(1024, 2 ** round(math.log2(rows) / 2 + 1)))
@@ -87,7 +88,7 @@ def plan(task: Task) -> Plan:
     members = task.members(2 ** max(0, round(math.log2(most))))
     folds = max(k for k in range(1, MOST_FOLDS + 1) if members % k == 0 and k * k <= members)
 
-    # A label says less than a value, so classes need more regularisation and held-out rows.
+    # A label says less than a number, so classification needs more regularisation and validation.
     classifies = isinstance(task.targets, Classes)
 
     def recipe(own: Hyperparameters) -> TableRecipe:
@@ -131,9 +132,9 @@ def _hidden_sizes(rows: int, encoder: Encoder) -> tuple[int, ...]:
 
 
 def _sized(own: Hyperparameters, task: Task, batch_size: int, epochs: int | None) -> TableRecipe:
-    """Without `epochs`, more rows may follow, and the rate stays level."""
+    """Scale hyperparameters to this table. Without `epochs`, the learning rate does not decay."""
     encoder, rows = task.rows.x.encoder, len(task.rows.x)
-    cosines = own.cosines / 0.6 * encoder.frequency ** (0.5 - own.fading)  # over the encoder's
+    cosines = own.cosines / 0.6 * encoder.frequency ** (0.5 - own.fading)  # undoes 0.6 / sqrt(k)
     amplitude = task.is_shown * encoder.padded(own.numbers, cosines, 1, own.one_hot, own.components)
     deviations = amplitude * encoder.deviation
     variance, steps_an_epoch = _total_variance(deviations), math.ceil(rows / batch_size)
@@ -148,7 +149,8 @@ def _sized(own: Hyperparameters, task: Task, batch_size: int, epochs: int | None
     recipe = TableRecipe(
         own.rate,
         own.decay,
-        first_layer=own.first_layer * filled * min(1, math.sqrt(100 / variance)),  # steps add up
+        # The steps of all the inputs' weights add up in z, so many inputs need a lower rate.
+        first_layer=own.first_layer * filled * min(1, math.sqrt(100 / variance)),
         gate_rate=own.gate_rate,
         amplitude=amplitude,
         column=encoder.sources(),
@@ -170,7 +172,7 @@ def first_params(
     # An input that training never varies, such as a category with no rows, must have no effect.
     is_used = (deviations > 0) | (not deviations.any())  # one row shows no variation at all
     gain = amplitude * is_used * (2 * net.sizes[0] / _total_variance(amplitude * deviations)) ** 0.5
-    # Units that bend at different places can draw a curve from the start.
+    # Random biases spread the units' kinks over the inputs' range, so curves are learnt sooner.
     b = np.random.default_rng(key).normal(0, 0.5 * (len(layers) > 1), net.sizes[1])
     layers[0] = layers[0]._replace(w=layers[0].w * gain[:, None], b=b.astype(np.float32))
     return Params(tuple(layers))

@@ -37,7 +37,7 @@ class Given(NamedTuple):
 
 
 class Checked(NamedTuple):
-    """Those with any weight. Others have no say even in the scaling."""
+    """The validated rows. Those of zero weight are dropped, so they do not affect the scaling."""
 
     parsed: Parsed
     y: np.ndarray
@@ -52,7 +52,7 @@ def fit(
     validation: Given | None = None,
     is_partial: bool = False,
 ) -> Model:
-    """Train a new model, or on from `earlier`. After Ctrl-C, the exception's `result` is one."""
+    """Train a new model, or warm-start from `earlier`. Ctrl-C's `result` is the model so far."""
     check_not_forked()
     if earlier:
         _check_can_go_on(options, earlier)
@@ -64,7 +64,7 @@ def fit(
     )
     groups = folds.with_duplicates(groups, hashes if has_copies else None, y)
     is_new, unused = seen.look_up(ids := folds.row_ids(hashes, y))
-    if is_partial:  # in a stream, a row that came before is chance, unless its whole batch did
+    if is_partial:  # a stream may repeat rows by chance; only a wholly repeated batch is old
         is_new[:] = is_new.any()
     if isinstance(targets, Values) and options.loss:
         targets = targets.learn(options.loss, y, weight, is_new)
@@ -152,7 +152,7 @@ def _check_can_go_on(options: Options, earlier: Model) -> None:
 
 
 def _check_has_inputs(preprocessor: Preprocessor) -> None:
-    """A bare array of constants passes, since that is how one asks for a model of no inputs."""
+    """Refuse a table with no usable column. An array of constants passes: an intercept-only fit."""
     is_constants = preprocessor.names is None and all(
         c.kind == "number" for c in preprocessor.columns
     )
@@ -240,7 +240,7 @@ def _checked(options: Options, targets: Classes | Values, parsed: Parsed, given:
 
 
 def _tempered(task: Task, trained: Trained) -> Ensemble:
-    """A classifier's, with its probabilities calibrated on the held-out rows."""
+    """The ensemble. A classifier's is calibrated on held-out rows (temperature scaling)."""
     if not (trained.held_out and isinstance(task.targets, Classes)):
         return trained.ensemble
     z, (_, y, weight) = trained.held_out
@@ -248,6 +248,7 @@ def _tempered(task: Task, trained: Trained) -> Ensemble:
 
 
 def _errors(task: Task, trained: Trained) -> ErrorModel | None:
+    """A regressor's model for its prediction intervals, if any rows were held out."""
     if not (trained.held_out and isinstance(task.targets, Values)):
         return None
     z, (x, y, weight) = trained.held_out

@@ -12,9 +12,9 @@ from jaxnn.tabular.frames import Matrix, dense
 
 COSINES_IN_ALL = 128  # by default at least this many are shared among the numeric columns
 MOST_COSINES = 48
-ROWS_A_COSINE = 16  # a quicker one could only fit noise
+ROWS_A_COSINE = 16  # rows needed for each frequency; a higher one could only fit noise
 MOST_COMPONENTS = 24
-MARGIN = 0.25  # a number counts up to this share of its training range beyond either end
+MARGIN = 0.25  # numbers are clipped at this share of their training range beyond either end
 _STEP = 128  # between the widths that inputs are padded to
 _KNOTS = 32  # at most this many values of a column have their rank stored
 _ROWS_A_KNOT = 40
@@ -22,13 +22,13 @@ _MANY_ROWS, _TAILS_SHARE = 10_000, 0.3
 _SAMPLE_NUMBERS = 2**23  # medians and ranks come from a sample of about this size
 _FARTHEST = 6.0  # no training row's input lies farther from zero, however rare its value
 _MOST_WHITENED = 512  # columns
-_FAINTEST = 1e-3  # a component of a smaller deviation is faded out, before float32 blurs it
+_FAINTEST = 1e-3  # components of a smaller deviation are damped, as they hold float32's rounding
 
 
 def measure(
     matrix: Matrix, columns: list[Column], cosines: int | None, more_to_come: bool
 ) -> Encoder:
-    """Measure the training rows. With `more_to_come`, a constant column may yet vary."""
+    """Fit an `Encoder` to the rows. With `more_to_come`, a constant column may yet vary."""
     rows, width = matrix.shape
     coded = np.array([j for j, column in enumerate(columns) if column.one_hot], int)
     unscaled = [j for j, column in enumerate(columns) if column.kind not in ("number", "date")]
@@ -60,7 +60,7 @@ def measure(
     tables = [_rank(in_order[:, j], cosines) for j in embedded]
     knots, ranks = np.reshape(tables, (-1, 2, _KNOTS)).astype(np.float32).transpose(1, 2, 0).copy()
 
-    # Quick cosines start faint, and so are learnt last.
+    # High frequencies start with small amplitudes, and so are learnt last.
     factor = np.concatenate([np.ones(len(numeric)), 0.6 / np.sqrt(order + 1), np.ones(others)])
     factor = np.pad(factor, (0, _room(len(factor)) - len(factor)))
     encoder = Encoder(
@@ -75,7 +75,7 @@ def measure(
 
 
 def widened(encoder: Encoder, matrix: Matrix) -> Encoder:
-    """Move the numbers' limits out, to take in more training rows."""
+    """Widen the encoder's clipping limits to cover more training rows."""
     ends = np.array(_ranges(matrix)[:2])[:, encoder.numeric]
     ends = _scaled(ends, encoder.median, encoder.spread)
     inset = (encoder.high - encoder.low) * MARGIN / (1 + 2 * MARGIN)
@@ -94,7 +94,7 @@ def _with_margins(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _whitening(scaled: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
-    """The clipped numbers' mean, and the matrix that gives their principal components."""
+    """PCA whitening: the clipped numbers' mean, and the projection on to `most` components."""
     clipped = soft_clip(np.nan_to_num(scaled), SOFT_LIMIT)
     centre, deviation = clipped.mean(0), clipped.std(0)
     if not (most and 1 < (deviation > 0).sum() <= len(deviation) <= _MOST_WHITENED):
@@ -110,7 +110,7 @@ def _whitening(scaled: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
 def _centred(
     encoder: Encoder, matrix: Matrix, factor: np.ndarray, ends: np.ndarray, more_to_come: bool
 ) -> Encoder:
-    """Centre every input, and give each scaled number a deviation of 1 in place of its factor."""
+    """Centre every input, standardise the numbers, and multiply the other inputs by `factor`."""
     inputs = encoder.encode(_sample(matrix, max(matrix.shape[1], len(factor))))
     mean, deviation = inputs.mean(0, dtype=float), inputs.std(0, dtype=float)
     numbers = slice(len(encoder.numeric))
@@ -138,7 +138,7 @@ def _ranges(matrix: Matrix) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def _rank(in_order: np.ndarray, cosines: int) -> np.ndarray:
-    """Some of a column's values, and their ranks from 0 to 1."""
+    """The knots of a column's quantile transform: some values, and their ranks from 0 to 1."""
     values, counts = np.unique(in_order[~np.isnan(in_order)], return_counts=True)
     room = np.minimum(counts, counts.sum() / cosines)  # a common value must not crowd out the rest
     ranks = (np.cumsum(room) - room / 2) / room.sum()
@@ -153,7 +153,7 @@ def _rank(in_order: np.ndarray, cosines: int) -> np.ndarray:
 
 
 def _cosines_that_fit(distinct: np.ndarray, most: int, others: int) -> int:
-    """How many each column gets, if together they are to fill what would else be padding."""
+    """The most cosines for each column that fit into the inputs' padded width."""
     room = min(_room(others + COSINES_IN_ALL) - others, COSINES_IN_ALL + _STEP)
     fitting = (k for k in range(most, 1, -1) if np.minimum(k, distinct - 1).sum() <= room)
     return next(fitting, 0)

@@ -45,7 +45,7 @@ class Model(Generic[Targets]):
     optimizer: tuple[Params, optax.OptState] | None = None  # where partial_fit left the members
 
     def last_z(self, x: Encoded, columns: np.ndarray | None = None) -> np.ndarray:
-        """The ensemble's or, for later rows, the forecast's. With `columns`, its derivatives."""
+        """The last layer's `z`, forecast for rows of later dates. With `columns`, its Jacobian."""
         z = self.ensemble.mean_z(x) if columns is None else self.ensemble.jacobian(x, columns)
         if self.forecast and (is_later := self.forecast.horizon(x) > 0).any():
             z[is_later] = self.forecast.extrapolate(Encoded(x.encoder, x.matrix[is_later]), columns)
@@ -60,7 +60,7 @@ class Model(Generic[Targets]):
         return self.targets.jacobian(self.last_z(x), by_z)
 
     def interval(self: "Model[Values]", x: Encoded, coverage: float) -> np.ndarray:
-        """The scaled targets' low and high ends, shaped (rows, targets, 2)."""
+        """Prediction intervals for the scaled targets, shaped (rows, targets, 2)."""
         if self.errors is None:
             raise ValueError(
                 "Intervals come from held-out rows, and this model has no record of any. Call fit "
@@ -80,14 +80,14 @@ class Task(NamedTuple):
     Attributes:
         rows: Their `x` is `Encoded`, and their `y` holds the network's targets.
         groups: For each row, a number that it shares with the rows that are held out with it.
-        unused: For each row, its bits from `Seen`.
+        unused: For each row, a bit mask of the folds that have never trained on it; see `Seen`.
         validation: The user's own validation set.
         start: The ensemble to go on from, and `optimizer` its state from `partial_fit`.
-        epochs_done: By earlier calls.
+        epochs_done: How many epochs the earlier calls trained for.
         is_partial: Whether this is one call of `partial_fit`.
         is_shown: For each input, whether the networks may read it.
         is_counted: For each row, whether to use it. Unlike fewer rows, this compiles nothing new.
-        most_recipes: Of the portfolio, from the first.
+        most_recipes: Train only the first this many recipes of the portfolio.
     """
 
     options: Options
@@ -110,7 +110,7 @@ class Task(NamedTuple):
         return np.flatnonzero(np.broadcast_to(self.is_counted, len(self.groups)))
 
     def network(self, hidden: tuple[int, ...]) -> MLP:
-        """With these hidden sizes, unless the options or the start have others."""
+        """The MLP to train. The options' hidden sizes, or a warm start's, override `hidden`."""
         options = self.options
         hidden = tuple(self.start.net.sizes[1:-1]) if self.start else hidden
         hidden = hidden if options.hidden_sizes is None else options.hidden_sizes
@@ -126,8 +126,8 @@ class Trained(NamedTuple):
     """What a solver returns.
 
     Attributes:
-        histories: Each member's, as in `FitResult`.
-        best_epoch: The latest that a selected member was kept from.
+        histories: Each member's learning curves, as in `FitResult`.
+        best_epoch: The latest of the selected members' best epochs.
         held_out: The ensemble's last `z` on rows that it was not trained on, and those rows.
         folds: The rows that each fold held out.
     """

@@ -23,25 +23,25 @@ _NEAR_ZERO = 1e-5  # a mean square below which the group lasso fades, so that it
 
 
 class Gated(NamedTuple):
-    """What is really trained. The first layer's weights are `params`' times their input's gain."""
+    """The reparameterisation that is trained. The first layer's `w` is `params`' times a gain."""
 
     params: Params
-    gates: PyTree  # for each column, less 1
+    gates: PyTree  # each column's learnt gate, minus 1
 
 
 class TableRecipe(NamedTuple):
-    """Its numbers are traced, so new ones compile nothing, and members may differ in them."""
+    """The optimiser's hyperparameters. They are traced, so new values need no recompiling."""
 
     learning_rate: ArrayLike
     weight_decay: ArrayLike
-    first_layer: ArrayLike  # its rate, as a share of the others'
+    first_layer: ArrayLike  # its learning rate, relative to the other layers'
     gate_rate: ArrayLike  # likewise
     amplitude: np.ndarray  # for each input; its gain is this times its column's gate
-    column: np.ndarray  # for each input
-    group_lasso: np.ndarray  # for each input, the penalty on the length of its weights
+    column: np.ndarray  # for each input, the index of its gate
+    group_lasso: np.ndarray  # for each input, the penalty on the L2 norm of its weights
     warm_up: ArrayLike  # in steps
     steps: ArrayLike  # after those; by the last, the rate has fallen to a tenth
-    span: ArrayLike  # steps that the average of the parameters covers
+    span: ArrayLike  # of the parameters' moving average, in steps
 
     def optimizer(self, net: MLP, scaling: None) -> GradientTransformation:
         # Adam gives every weight steps of one size, so it would learn a rare category or a useless
@@ -61,23 +61,25 @@ class TableRecipe(NamedTuple):
         return optax.chain(_gated(adamw, self.amplitude, self.column), _average(self.span))
 
     def model(self, params: Params, opt_state: optax.OptState) -> Params:
+        """The parameters to predict with: their exponential moving average."""
         return opt_state[-1].ema
 
     def _rate(self, step: Array) -> ArrayLike:
+        """The learning-rate schedule: linear warm-up, then linear decay."""
         rise = optax.linear_schedule(0, 1, 1)((step + 1) / self.warm_up)
         fall = optax.linear_schedule(1, 0.1, 1)((step + 1 - self.warm_up) / self.steps)
         return self.learning_rate * jnp.minimum(rise, fall)
 
 
 def with_average(opt_state: optax.OptState, change: Callable[[Params], Params]) -> optax.OptState:
-    """The state with its average of the parameters changed."""
+    """The optimiser's state, with `change` applied to its moving average of the parameters."""
     return opt_state[0], opt_state[1]._replace(ema=change(opt_state[1].ema))
 
 
 def _gated(
     inner: GradientTransformation, amplitude: np.ndarray, column: np.ndarray
 ) -> GradientTransformation:
-    """Train `w = gain * v` through `v` and the gates, while the network sees only `w`."""
+    """Feature gates: train `w = gain * v` through `v` and a gate for each column's gain."""
 
     def gain(gates: Array) -> Array:
         return ((1 + gates[column]) * amplitude)[:, None]

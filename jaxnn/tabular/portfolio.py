@@ -26,10 +26,10 @@ from jaxnn.training.state import EarlyStopping, TrainState
 from jaxnn.training.validation import Validation
 
 RESIDENT_BYTES = 2**31  # on a CPU, larger inputs are encoded afresh each epoch, a chunk at a time
-MOST_TOLERANCE = 0.15  # of the epochs this close to a recipe's best loss, the last is kept
-_WEIGHTS_TOGETHER = 2**18  # of members that share each operation, and so a core's cache
-_MOST_HELD_OUT_NUMBERS = 2**24  # outputs that are enough to select by
-_NEGLIGIBLE = 2e-4  # of the targets' variance: a gain that is not worth the embedding's ripples
+MOST_TOLERANCE = 0.15  # early stopping keeps the last epoch within this share of the best loss
+_WEIGHTS_TOGETHER = 2**18  # in the members that are batched together, so that they fit in cache
+_MOST_HELD_OUT_NUMBERS = 2**24  # a cap on the predictions that ensemble selection compares
+_NEGLIGIBLE = 2e-4  # selection's penalty on periodic embeddings, so a near tie picks a smooth fit
 
 
 def train(task: Task) -> Trained:
@@ -70,7 +70,7 @@ def train(task: Task) -> Trained:
 def _run(
     task: Task, plan: hyperparameters.Plan, keys: np.ndarray, held_out: list[np.ndarray]
 ) -> tuple[Run, Descent]:
-    """Score each member on the user's validation set, or else on its fold, if there are folds."""
+    """Set up training. Members validate on the user's validation set, or else on their folds."""
     net, rows = plan.net, len(task.rows.x)
     data, scored = _dataset(net, task.rows), task.validation and _dataset(net, task.validation)
     if held_out:
@@ -81,10 +81,10 @@ def _run(
         data = data.weighted(np.broadcast_to(task.is_counted, (plan.members, rows)))
     order = task.options.shuffle, keys.tolist()
     batching = Batching(data, plan.batch_size, plan.epochs, *order, same_order=True)
-    # Members that overfit a little do so in different ways, which the mean of many cancels. And on
-    # a small table, each one's own few rows would choose the best epoch badly.
+    # Larger ensembles stop later, since averaging cancels slight overfitting. A recipe's folds
+    # stop together, since one fold's few validation rows would choose the best epoch badly.
     tolerance = min(MOST_TOLERANCE, 0.01 * plan.members)
-    if net.objective.targets == "counts":  # a share of that loss means nothing: it can be negative
+    if net.objective.targets == "counts":  # a relative tolerance fails: Poisson loss can be < 0
         tolerance = 0
     stopping = EarlyStopping(plan.patience if scored else None, tolerance, together=plan.folds)
     together = min(plan.folds, max(1, _WEIGHTS_TOGETHER // net.weight_count))
@@ -94,7 +94,7 @@ def _run(
 
 
 def _dataset(net: MLP, rows: Batch) -> Dataset:
-    """Of rows that have been checked already."""
+    """Wrap rows that are already checked, and stream them if their inputs are too large to keep."""
     devices, size = Devices(None), 4 * math.prod(rows.x.shape)
     most = RESIDENT_BYTES * (1 if devices.hardware.platform == "cpu" else 4)
     source = Arrays(net, np.dtype(np.float32), rows, size > most or not devices.can_hold(size))
@@ -104,6 +104,7 @@ def _dataset(net: MLP, rows: Batch) -> Dataset:
 def _trained(
     task: Task, plan: hyperparameters.Plan, run: Run, state: TrainState, parts: list[np.ndarray]
 ) -> Trained:
+    """Take each member's best epoch, then run ensemble selection on the out-of-fold predictions."""
     scored = [task.validation] if task.validation else [take(task.rows, i) for i in parts]
     ensemble = Ensemble(plan.net, jax.device_put(run.best(state)), np.arange(plan.members))
     held_out = None

@@ -33,7 +33,7 @@ def parse(table: Table, kinds: list[Column]) -> Parsed:
 
 
 class Preprocessor(NamedTuple):
-    """`columns` make a matrix of a table. The next two add to it, and `encoder` makes inputs."""
+    """The fitted pipeline: parse by `columns`, append target and text encodings, then `encoder`."""
 
     names: Names
     columns: list[Column]
@@ -76,7 +76,7 @@ class Preprocessor(NamedTuple):
     def learn(
         self, rows: Batch, outputs: int, groups: np.ndarray, hashes: np.ndarray, is_new: np.ndarray
     ) -> tuple[Self, Matrix]:
-        """Learn from the targets. Also return the matrix for training, which is cross-fitted."""
+        """Fit the target encoding and the text model. Also return the cross-fitted matrix."""
         (matrix, counts), y, weight = rows
         coding, text, parts = self.target_encoding, self.text, [matrix]
         weight = np.ones(len(y)) if weight is None else weight / weight.mean()

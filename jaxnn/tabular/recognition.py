@@ -35,7 +35,7 @@ def recognise(table: Table, more_to_come: bool = False) -> list[Column]:
         return [Column("number") if more_to_come and c.kind == "empty" else c for c in found]
     values = [table.values(j).distinct() for j in range(table.shape[1])]
     found = [_recognise(each, table.label(j)) for j, each in enumerate(values)]
-    # A first batch says little about each level's targets, so more of them get inputs instead.
+    # A first batch is too little for target encoding, so more levels are one-hot encoded instead.
     most = _fair_share([len(c.levels) for c in found], ONE_HOT_IN_ALL * (4 if more_to_come else 1))
     for j, column in enumerate(found):
         if column.levels:
@@ -53,6 +53,7 @@ def with_spellings(columns: list[Column], table: Table) -> list[Column]:
 
 
 def _spelt(column: Column, values: Values) -> Column:
+    """The column, with any new spellings of its levels in `values` added."""
     written = {str(c): c for c in values.cells if not cells.is_missing(c)}
     others = written.keys() - {*column.levels, *column.spellings}
     known = sorted(spelling for spelling in others if column.code(written[spelling]) != RARE)
@@ -66,7 +67,7 @@ def _fair_share(wanted: list[int], total: int) -> int:
 
 
 def _with_inputs(column: Column, values: Values, most: int) -> Column:
-    """Inputs go to the commonest levels. They fade out gradually as those hold fewer rows."""
+    """Choose how many levels are one-hot encoded: fewer, the fewer rows the commonest cover."""
     if len(column.levels) <= most:
         return replace(column, one_hot=len(column.levels))
     counts = _counts(values)
@@ -75,6 +76,7 @@ def _with_inputs(column: Column, values: Values, most: int) -> Column:
 
 
 def _filled(matrix: np.ndarray) -> np.ndarray:
+    """The share of each column that is not NaN."""
     gaps = sum(np.isnan(matrix[i : i + 1024]).sum(0) for i in range(0, len(matrix), 1024))
     return 1 - np.asarray(gaps) / len(matrix)
 
@@ -114,18 +116,18 @@ def _could_be(kind: str, cell: Any) -> bool:
 
 
 def _with_format(kind: str, filled: list[Any]) -> Column:
-    """Find the formats that fit every cell, and the one unit. All must agree on each value."""
+    """Infer the formats and the one unit that fit every cell, or raise `Unreadable`."""
     exact = [cells.exact(kind, cell) for cell in filled]
     odd = [cell for cell, reading in zip(filled, exact, strict=True) if not reading]
     formats = cells.formats_like(kind, cells.tidied(odd[0])) if odd else ()
-    # A plain number has a decimal point, so it has a say in the format. An ISO date has none.
+    # A plain number such as "1.5" rules out a decimal comma, but an ISO date rules out no format.
     for cell in (filled if kind == "number" else odd) if odd else ():
         if isinstance(cell, str | bytes) and cells.tidied(cell) != "0":
             fitting = [form for form in formats if cells.parse(kind, cells.tidied(cell), form)]
             if not fitting and ("1,234.5" not in formats or not cells.exact(kind, cell)):
                 raise Unreadable(cell, ", written unlike the others" * _could_be(kind, cell))
             formats = tuple(fitting) or formats
-    # Hours or minutes differ by a factor, which is no matter until a cell has all three parts.
+    # "1:30" may be h:mm or m:ss. Take h:mm: the two differ by a factor, which scaling removes.
     column = Column(kind, formats=formats[:1] if "h:mm" in formats else formats)
     readings = [column.reading(cell) for cell in filled] if odd else list(filter(None, exact))
     unit = next((unit for value, unit in readings if value or unit), "")
@@ -155,7 +157,7 @@ def _counts(values: Values) -> Counter[str]:
 
 
 def _as_categories(values: Values) -> Column:
-    """The commonest first. Of many undeclared levels, only those that repeat."""
+    """A category or free-text column. Of many undeclared levels, the rare ones are dropped."""
     counts, rows = _counts(values), len(values.index)
     least = 0 if values.is_declared or len(counts) <= FEW_LEVELS else 3
     levels = sorted((v for v in counts if counts[v] >= least), key=lambda v: (-counts[v], v))

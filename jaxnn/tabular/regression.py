@@ -14,15 +14,15 @@ from jaxnn.tabular.encoding import Encoded
 _MARGIN = 0.5  # predictions may pass the training targets by this share of their range
 _KNOTS = 6  # of the curve from a prediction to its error's size
 _MOST_INPUTS = 1024  # of a wider table, only the first inputs help to tell the size
-_CHOICES = 2.5  # degrees of freedom
+_CHOICES = 2.5  # the degrees of freedom spent on early stopping and ensemble selection
 _MOST_SCORES = 2000
-_FEW_SCORES = 100  # too few to place each tail by itself
+_FEW_SCORES = 100  # with fewer, intervals are symmetric
 _PENALTIES = 30 * 4.0 ** np.arange(5)
 _LARGEST = 5.0  # an error counts as no more than this many times its expected size
 
 
 class Values(NamedTuple):
-    """A target is `shift + scale * output`.
+    """The scaling of a regressor's targets: a target is `shift + scale * output`.
 
     Attributes:
         seen: The least and the greatest scaled target in training.
@@ -43,7 +43,7 @@ class Values(NamedTuple):
     def learn(
         self, loss: Loss, y: np.ndarray, weight: np.ndarray | None, is_new: np.ndarray
     ) -> Self:
-        """Pool the shift and the scale of the new rows with those that there are."""
+        """Update the running mean and deviation of the targets with the new rows."""
         shift, scale, (low, high) = self.shift, self.scale, self.shift + self.scale * self.seen
         low, high = np.minimum(low, y.min(0)), np.maximum(high, y.max(0))
         if rows := int(is_new.sum()):
@@ -95,7 +95,7 @@ class Values(NamedTuple):
 
     @property
     def limits(self) -> tuple[np.ndarray, np.ndarray]:
-        """No output lies much beyond the training targets, however far out the input."""
+        """The range that outputs are clipped to: the training targets', with a margin."""
         low, high = self.seen
         return low - _MARGIN * (high - low), high + _MARGIN * (high - low)
 
@@ -112,7 +112,7 @@ class Values(NamedTuple):
         return slopes[:, 0] if self.outputs == 1 else slopes
 
     def row_errors(self, z: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        """What ensemble selection goes by."""
+        """Each row's loss, for ensemble selection."""
         return np.asarray(self.loss.function(z, targets, *self.loss.args))
 
 
@@ -125,7 +125,10 @@ def _as_targets(y: Any) -> np.ndarray:
 
 
 class ErrorModel(NamedTuple):
-    """For each target, log(size) is linear in the inputs, plus a curve in the prediction."""
+    """A heteroscedastic model of the errors' size, and the conformal scores normalised by it.
+
+    For each target, log(size) is linear in the inputs, plus a linear spline in the prediction.
+    """
 
     knots: np.ndarray  # (targets, _KNOTS)
     heights: np.ndarray  # the curve's
@@ -146,14 +149,14 @@ class ErrorModel(NamedTuple):
         return np.exp(log_size.clip(*self.limits.T))
 
     def ends(self, coverage: float) -> np.ndarray:
-        """Of an interval around the prediction, in sizes. Shaped (targets, 2)."""
+        """The conformal quantiles: an interval's ends, in units of `sizes`. Shaped (targets, 2)."""
         count = self.scores.shape[1]
         if coverage > count / (count + 1):
             raise ValueError(
                 f"{count:,} held-out errors cannot vouch for a coverage of {coverage}. "
                 f"Ask for at most {count}/{count + 1}, or hold out more rows."
             )
-        # A new score is as likely to fall in any gap between the old ones; "weibull" counts so.
+        # "weibull" is conformal prediction's finite-sample correction: rank (count + 1) * coverage.
         if count < _FEW_SCORES or coverage > (count - 1) / (count + 1):
             return np.quantile(abs(self.scores), coverage, 1, method="weibull")[:, None] * [-1, 1]
         return np.quantile(
@@ -162,7 +165,7 @@ class ErrorModel(NamedTuple):
 
 
 def fit_errors(x: Encoded, predicted: np.ndarray, y: np.ndarray, weight: np.ndarray) -> ErrorModel:
-    """From rows that the members which made `predicted` were not trained on."""
+    """Fit the errors' sizes and the conformal scores, from out-of-fold predictions."""
     inputs = np.concatenate([x[rows][:, :_MOST_INPUTS] for rows in blocks(*x.shape)])
     weight = weight / weight.mean()
     each = [_fit_one(inputs, *pair, weight) for pair in zip(predicted.T, y.T, strict=True)]
@@ -172,10 +175,11 @@ def fit_errors(x: Encoded, predicted: np.ndarray, y: np.ndarray, weight: np.ndar
 def _fit_one(
     inputs: np.ndarray, predicted: np.ndarray, y: np.ndarray, weight: np.ndarray
 ) -> tuple[np.ndarray, ...]:
+    """The fields of `ErrorModel` for one target."""
     errors = y - predicted
     typical = max(np.average(abs(errors), weights=weight), 1e-12)
     knots = np.quantile(predicted, np.linspace(0, 1, _KNOTS))
-    # Three times as large as an input, so that the penalty holds the curve back less.
+    # The spline's hat functions, times 3 so that the ridge penalty shrinks them less than inputs.
     curve = 3 * np.array([np.interp(predicted, knots, each) for each in np.eye(_KNOTS)], np.float32)
     beta, log_size = _log_linear(np.hstack([curve.T, inputs]), abs(errors) / typical, weight)
     log_size += np.log(typical)
@@ -191,9 +195,9 @@ def _fit_one(
 def _log_linear(
     features: np.ndarray, sizes: np.ndarray, weight: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A ridge fit of `sizes` by exp(features @ beta), with the penalty that predicts them best.
+    """A gamma GLM with a log link, whose ridge penalty is chosen by approximate leave-one-out.
 
-    Returns beta, and each row's `features @ beta` as it would be if that row were left out.
+    It fits `sizes` by exp(features @ beta). Returns beta, and each row's leave-one-out log(size).
     """
     # Fisher scoring for this model has the same matrix at every step and for every penalty.
     weight = weight.astype(np.float32)[:, None]

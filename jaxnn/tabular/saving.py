@@ -132,7 +132,7 @@ def _restore(net: MLP, description: Json, tensors: dict[str, np.ndarray]) -> Mod
 
 
 def _from_format_2(description: Json, tensors: dict[str, np.ndarray]) -> None:
-    """Change a file's contents in place. Its encoder had fewer parts, and all members counted."""
+    """Migrate version 2 in place. It had a smaller encoder, and no ensemble selection."""
     fitted = description["fitted"]
     description["names"] = fitted.get("feature_names_in_", {}).get("array")
     description["columns"] = [
@@ -168,7 +168,7 @@ def _from_format_2(description: Json, tensors: dict[str, np.ndarray]) -> None:
 
 
 def _from_format_3(description: Json, tensors: dict[str, np.ndarray]) -> None:
-    """It knew only a column's convention, and kept no sums or record of the rows."""
+    """Migrate version 3 in place. It had a European flag for formats, and no sums or `Seen`."""
     for column in description["columns"]:
         kind, _, unit, is_european, *_ = column
         if unit == cells.DURATION:
@@ -179,9 +179,7 @@ def _from_format_3(description: Json, tensors: dict[str, np.ndarray]) -> None:
             column[3] = [cells.DAY_FIRST if is_european else cells.MONTH_FIRST]
         else:
             column[3] = ["1.234,5" if is_european else "1,234.5"]
-    description["fitted"]["_rows"] = (
-        2**40
-    )  # so many that later calls leave the targets' scale alone
+    description["fitted"]["_rows"] = 2**40  # so many that later calls keep the targets' scale
     tensors["statistics.sums"] = np.zeros_like(tensors["statistics.table"])
     tensors |= {
         name: np.asarray(a) for name, a in named_leaves({"seen": Seen(is_complete=False)}).items()
@@ -220,6 +218,7 @@ def _plain(value: object) -> object:
 
 
 def _revive(value: Any) -> Any:
+    """The inverse of `_plain`."""
     if isinstance(value, list):
         return [_revive(item) for item in value]
     if not isinstance(value, dict):

@@ -68,6 +68,7 @@ class TargetEncoding(NamedTuple):
 
 
 def _shrunk(sums: np.ndarray, mean: np.ndarray) -> np.ndarray:
+    """Each level's smoothed mean target (m-estimate) less the overall mean, and log(1 + count)."""
     count = sums[..., -1:].clip(0)
     centred = sums[..., :-1] - count * mean
     return np.concatenate([centred / (count + _PRIOR_ROWS), np.log1p(count)], -1)

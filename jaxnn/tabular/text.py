@@ -29,7 +29,7 @@ _WORD = rf"(?:[^\W{_UNSPACED}]+|[{_MARKS}]+)+|[{_UNSPACED}{_EMOJI}!?]"
 
 
 def is_prose(distinct: Sequence[str]) -> bool:
-    """Whether most have several words, and some words recur, unlike in "Order 17"."""
+    """Whether strings are free text: most have several words, and words recur. Not "Order 17"."""
     sample = distinct[:: 1 + len(distinct) // 2000]
     several = sum(bool(re.search(rf"\w\W*\s\W*\w|[{_UNSPACED}]{{2}}", each)) for each in sample)
     counts = Counter(word for each in sample for word in set(re.findall(_WORD, each.lower())))
@@ -38,7 +38,7 @@ def is_prose(distinct: Sequence[str]) -> bool:
 
 
 def term_counts(table: Table, columns: Sequence[int]) -> sparse.csr_array:
-    """How often each row holds each term, which is known by its hash and its column."""
+    """A bag of words and bigrams for each row, by the hashing trick, separate for each column."""
     from sklearn.feature_extraction.text import HashingVectorizer  # slow to import
 
     vectoriser = HashingVectorizer(
@@ -60,7 +60,7 @@ class TextModel(NamedTuple):
     """One ridge regression for each fold of the rows, trained on the other folds."""
 
     terms: np.ndarray  # their hashes, in rising order
-    frequency: np.ndarray  # how many rows have held each term, and last, how many there were
+    frequency: np.ndarray  # each term's document frequency, then the number of rows
     weights: np.ndarray  # (folds, terms and a bias, targets)
 
     @classmethod
@@ -75,7 +75,7 @@ class TextModel(NamedTuple):
     def learn(
         self, counts: sparse.csr_array, y: np.ndarray, weight: np.ndarray, fold: np.ndarray
     ) -> tuple[Self, np.ndarray]:
-        """Fit what is left of `y`. Also return each row's out-of-fold prediction."""
+        """Fit the residuals of the weights so far. Also return the out-of-fold predictions."""
         from sklearn.linear_model import ridge_regression  # slow to import
 
         model = self._with_terms(counts)
@@ -103,7 +103,7 @@ class TextModel(NamedTuple):
         return self._replace(weights=weights)
 
     def _with_terms(self, counts: sparse.csr_array) -> Self:
-        """Count the known terms again, and add the commonest new ones, if two rows hold them."""
+        """Update the document frequencies, and add the commonest new terms that two rows hold."""
         found, rows = np.unique(counts.indices, return_counts=True)
         new = np.flatnonzero((rows > 1) & ~np.isin(found, self.terms))
         new = new[np.argsort(-rows[new], kind="stable")[: _MOST_TERMS - len(self.terms)]]
@@ -117,7 +117,7 @@ class TextModel(NamedTuple):
         return type(self)(terms, frequency, weights)
 
     def _tf_idf(self, counts: sparse.csr_array) -> sparse.csr_array:
-        """With logarithms of the counts, rows of length 1, and a last column of ones."""
+        """Sublinear TF-IDF with L2-normalised rows, and a last column of ones for the bias."""
         rows, size = counts.shape[0], len(self.terms)
         place = np.searchsorted(self.terms, counts.indices).astype(np.int32)
         is_known = np.append(self.terms, -1)[place] == counts.indices
