@@ -22,6 +22,7 @@ from jaxnn.second_order.laplace import Posterior, laplace
 from jaxnn.storage import load, save
 from jaxnn.storage.importing import from_sklearn, from_torch
 from jaxnn.training.driver import DivergenceError, EpochReport, FitResult
+from jaxnn.training.equations import fit_residuals
 from jaxnn.training.fitting import fit, fit_many
 
 __all__ = [
@@ -45,6 +46,7 @@ __all__ = [
     "finite_differences",
     "fit",
     "fit_many",
+    "fit_residuals",
     "forward",
     "from_sklearn",
     "from_torch",

@@ -29,8 +29,8 @@ class Activation:
 
     Examples:
         >>> import jax.numpy as jnp, jaxnn
-        >>> sine = jaxnn.Activation("sine", jnp.sin, jnp.cos)
-        >>> net = jaxnn.MLP((1, 16, 1), activation=sine)
+        >>> arctan = jaxnn.Activation("arctan", jnp.arctan, lambda z: 1 / (1 + z**2))
+        >>> net = jaxnn.MLP((1, 16, 1), activation=arctan)
     """
 
     name: str
@@ -54,6 +54,7 @@ def _identity(z: Array) -> Array:
 
 linear = Activation("linear", _identity, jnp.ones_like)
 exp = Activation("exp", jnp.exp, jnp.exp)
+sin = Activation("sin", jnp.sin, jnp.cos, "he")  # the variance that a SIREN's layers have
 softplus = Activation("softplus", jax.nn.softplus, jax.nn.sigmoid, "he")
 
 
@@ -180,6 +181,7 @@ HIDDEN = {
         silu,
         softplus,
         mish,
+        sin,
     )
 }
 OUTPUT = HIDDEN | {"softmax": softmax, "exp": exp}

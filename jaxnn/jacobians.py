@@ -50,7 +50,8 @@ def input_jacobian(
         (seeds,) = output_seeds(net, caches[-1], logits)
         return jax.vmap(lambda seed: backward(net, params, caches, seed[None])[0].a_prev[0])(seeds)
 
-    return jax.vmap(of_row)(x)  # what all the rows have in common is then computed once
+    with jax.default_matmul_precision("highest"):  # as in `predict`
+        return jax.vmap(of_row)(x)  # what all the rows have in common is then computed once
 
 
 def weight_factors(

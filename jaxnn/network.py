@@ -28,8 +28,8 @@ class MLP:
         sizes: The number of units in each layer, from the input to the output.
         activation: The hidden layers' activation: one for all, or one for each. Give a name
             (`"linear"`, `"sigmoid"`, `"tanh"`, `"relu"`, `"leaky_relu"`, `"elu"`, `"selu"`,
-            `"gelu"`, `"gelu_exact"`, `"silu"`, `"softplus"` or `"mish"`), an `Activation`, or a
-            function such as `jax.nn.relu`.
+            `"gelu"`, `"gelu_exact"`, `"silu"`, `"softplus"`, `"mish"` or `"sin"`), an
+            `Activation`, or a function such as `jax.nn.relu`.
         output: The last layer's activation: any of those, `"softmax"` or `"exp"`. `None` means
             softmax for `"cross_entropy"`, sigmoid for `"binary_cross_entropy"`, exp for
             `"poisson"`, and linear for the other built-in losses.
@@ -46,6 +46,7 @@ class MLP:
             GPU, and one bfloat16 pass on a TPU. `"highest"` is full float32 everywhere.
             `"bfloat16"` rounds both factors to bfloat16, and keeps all else in float32.
             The first layer's product is always exact, since raw inputs need all their digits.
+            So are all of `predict`'s and `jacobian`'s, unless this is `"bfloat16"`.
 
     Examples:
         >>> import jaxnn

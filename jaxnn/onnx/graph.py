@@ -142,6 +142,7 @@ _OPERATORS: dict[Activation, str | Callable[[Graph, str], str]] = {
     activations.silu: lambda graph, z: graph.op("Mul", z, graph.op("Sigmoid", z)),
     activations.softplus: "Softplus",
     activations.mish: "Mish",
+    activations.sin: "Sin",
     activations.softmax: "Softmax",
     activations.exp: "Exp",
 }

@@ -65,7 +65,8 @@ def predict(net: MLP, params: Params, x: Any, *, mesh: Mesh | None = None) -> np
 
 @jit_for_each_network
 def outputs_of(net: MLP, params: Params, x: jax.Array) -> jax.Array:
-    return run_layers(net, params, x)[-1].a
+    with jax.default_matmul_precision("highest"):  # TF32 would keep three digits of a precise fit
+        return run_layers(net, params, x)[-1].a
 
 
 def _on_accelerator(net: MLP, params: Params, x: NumArray, checked: Reader) -> np.ndarray:
@@ -86,7 +87,7 @@ def _on_accelerator(net: MLP, params: Params, x: NumArray, checked: Reader) -> n
 
 @jit_for_each_network
 def _checked_outputs(net: MLP, params: Params, x: jax.Array) -> tuple[jax.Array, jax.Array]:
-    return run_layers(net, params, x)[-1].a, jnp.isfinite(x).all()
+    return outputs_of(net, params, x), jnp.isfinite(x).all()
 
 
 def _on_mesh(net: MLP, params: Params, read: Reader, rows: int, devices: Devices) -> np.ndarray:

@@ -9,6 +9,7 @@ from functools import cached_property
 import jax
 import numpy as np
 from jaxtyping import PyTree
+from numpy.typing import ArrayLike
 
 from jaxnn.data.scaling import Scaling
 from jaxnn.jacobians import Factors
@@ -17,10 +18,15 @@ from jaxnn.parameters import Params
 
 
 class Coordinates:
-    """Converts between `weights`, the vector, and float64 parameters that read scaled inputs."""
+    """Converts between `weights`, the vector, and float64 parameters that read scaled inputs.
 
-    def __init__(self, like: Params, scaling: Scaling, frozen: Collection[int] = ()) -> None:
-        self.like, self.scaling = in_float64(like), scaling
+    `start` is the vector of `like`. Unknown constants come last, in units of their `guesses`.
+    """
+
+    def __init__(
+        self, like: Params, scaling: Scaling, frozen: Collection[int] = (), guesses: ArrayLike = ()
+    ) -> None:
+        self.like, self.scaling, self.guesses = in_float64(like), scaling, np.array(guesses, float)
         self.free = [i for i in range(len(like.layers)) if i not in frozen]
         # A parameter is origin + unit * weight. Decay pulls it towards its origin.
         origins = [_origin(layer) for layer in self.like.layers]
@@ -28,17 +34,18 @@ class Coordinates:
         units[-1] = jax.tree.map(lambda ones: ones * scaling.output_scale, units[-1])
         if origins[-1].b is not None:
             origins[-1] = origins[-1]._replace(b=origins[-1].b + scaling.output_shift)
-        self.origin, self.unit = self._flat(origins), self._flat(units)
+        self.origin = self._flat(origins, self.guesses)
+        self.unit = self._flat(units, np.where(self.guesses, abs(self.guesses), 1))
         self.size = len(self.unit)
+        self.start = (self._flat(self.like.layers, self.guesses) - self.origin) / self.unit
 
     def _arrays(self, layers: Sequence[Layer]) -> list[PyTree]:
         return [array for i in self.free for array in _learnt(layers[i])]
 
-    def _flat(self, layers: Sequence[Layer]) -> np.ndarray:
-        return np.concatenate([np.ravel(array) for array in self._arrays(layers)])
-
-    def weights(self, params: Params) -> np.ndarray:
-        return (self._flat(params.layers) - self.origin) / self.unit
+    def _flat(self, layers: Sequence[Layer], unknowns: ArrayLike = (), axes: int = 0) -> np.ndarray:
+        """The learnt arrays end to end. Their first `axes` stay as they are."""
+        arrays = map(np.asarray, [*self._arrays(layers), unknowns])
+        return np.concatenate([array.reshape(*array.shape[:axes], -1) for array in arrays], -1)
 
     def params(self, weights: np.ndarray) -> Params:
         params, values, start = in_float64(self.like), self.origin + self.unit * weights, 0
@@ -46,8 +53,12 @@ class Coordinates:
             array.flat = values[start : (start := start + array.size)]
         return params
 
-    def gradient(self, grads: Params) -> np.ndarray:
-        return self._flat(grads.layers) * self.unit
+    def unknowns(self, weights: np.ndarray) -> np.ndarray:
+        return (self.origin + self.unit * weights)[self.size - len(self.guesses) :]
+
+    def gradient(self, grads: Params, by_unknowns: ArrayLike = (), axes: int = 0) -> np.ndarray:
+        """The derivatives by `weights`. With `axes`, those of that many axes of functions."""
+        return self._flat(grads.layers, by_unknowns, axes) * self.unit
 
     def jacobian(self, factors: list[list[Factors]], rows: int) -> list[Factors]:
         """The factors of the Jacobian by `weights`, on the host and without the padding."""
@@ -57,13 +68,13 @@ class Coordinates:
 
     @cached_property
     def groups(self) -> np.ndarray:
-        """For each weight, which decay it has. Each array has its own, and so has each input."""
+        """Which decay each weight has: one for each array, and one for each input (ARD)."""
         starts = [np.zeros(array.shape, int) for array in self._arrays(self.like.layers)]
         for start in starts:
             start.flat[0] = 1
         if 0 in self.free:
             starts[0][:, 0] = 1
-        return np.concatenate(starts, axis=None).cumsum() - 1
+        return np.concatenate([*starts, np.ones(len(self.guesses), int)], None).cumsum() - 1
 
 
 def in_float64(params: Params) -> Params:

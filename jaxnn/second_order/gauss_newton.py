@@ -56,7 +56,7 @@ def _cholesky(matrix: np.ndarray, diagonal: np.ndarray | float) -> np.ndarray:
 
 
 class WeightSystem:
-    """G itself, added up a block of rows at a time. For fewer weights than targets."""
+    """The primal form, for fewer weights than targets: G, added up a block of rows at a time."""
 
     def __init__(self, blocks: Iterable[Jacobian], weights: int) -> None:
         self.lower = np.zeros((weights, weights), order="F")  # G, on and below its diagonal
@@ -91,7 +91,7 @@ class WeightInverse:
 
 
 class RowSystem:
-    """J's factors, for when it has fewer rows than columns. Neither J nor G is ever built."""
+    """The dual (kernel) form, for fewer targets than weights. Neither J nor G is ever built."""
 
     def __init__(self, blocks: Iterable[Jacobian]) -> None:
         joined = [map(np.concatenate, zip(*own, strict=True)) for own in zip(*blocks, strict=True)]
@@ -118,7 +118,7 @@ class RowInverse:
         return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=False)]
 
     def _kernel(self, other: Jacobian) -> np.ndarray:
-        """other @ D^-1 @ J.T, which is a sum over the layers of (a @ a.T) * (delta @ delta.T)."""
+        """The tangent kernel other @ D^-1 @ J.T: over layers, (a @ a.T) * (delta @ delta.T)."""
         kernel = np.zeros((len(other[0].a), len(self.factors[0].a)))
         for (a, delta), spread, its in zip(self.factors, self.spreads, other, strict=True):
             for start in range(0, len(kernel), 128):  # so that the two products stay in the cache
@@ -174,7 +174,7 @@ class Evidence(NamedTuple):
         return cls(effective, np.bincount(groups, weights**2))
 
     def decay(self, variance: float, prior: float = 0) -> np.ndarray:
-        """MacKay's update: the noise's variance, over the mean square of the effective weights.
+        """MacKay's evidence update: the noise's variance, over the effective weights' mean square.
 
         Each group counts as having `prior` more weights, of size 1.
         """
@@ -187,5 +187,6 @@ def _flat(jacobian: Jacobian) -> Jacobian:
 
 
 def _solved_squares(triangle: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """The squared norm of L^-1 @ c for each column c, which it overwrites."""
     solved = scipy.linalg.blas.dtrsm(1.0, triangle, columns, lower=True, overwrite_b=True)
     return np.einsum("ij,ij->j", solved, solved)

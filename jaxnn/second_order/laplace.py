@@ -103,12 +103,14 @@ def laplace(
         with objective.computing():
             used = objective.leverages(weights, output_weights, inverse, determined)
             variance = dispersion * objective.rows / np.maximum(objective.rows - used, 1)
-            noise, missed = _split(objective, weights, variance / curvature_at_zero(net.objective))
+            noise, missed = _noise_and_lack_of_fit(
+                objective, weights, variance / curvature_at_zero(net.objective)
+            )
     return Posterior(noise, determined, net, params, objective.coordinates, inverse, scale, missed)
 
 
 def row_leverages(net: MLP, params: Params, rows: UserRows) -> np.ndarray:
-    """How far each output follows its own target, from 0 to 1, in the rows with any weight."""
+    """The hat matrix's diagonal: how far each output follows its own target, from 0 to 1."""
     objective, weights, output_weights, _, inverse, *_ = _curvature(net, params, rows)
     with objective.computing():
         parts = list(map(inverse.variance, objective.jacobians(weights, output_weights)))
@@ -126,13 +128,14 @@ class _Curvature(NamedTuple):
 
 
 def _curvature(net: MLP, params: Params, rows: UserRows) -> _Curvature:
+    """The Gauss-Newton posterior at `params`, with the prior set by empirical Bayes."""
     data = open_rows(net, np.dtype(np.float64), rows)
     scaling = measure_scaling(net, data)
     coordinates = Coordinates(scaling.inputs.unfold(in_float64(params)), scaling)
     objective = Objective(net, data, coordinates, "laplace")
-    weights = coordinates.weights(coordinates.like)
+    weights = coordinates.start
     if net.objective.name == "huber":
-        objective = _with_wide_parabola(objective, weights)
+        objective = _with_wider_delta(objective, weights)
     with objective.computing():
         totals = objective.evaluate(weights, weights, objective.even_weights)
         if not np.isfinite(totals.gradient).all():
@@ -167,7 +170,7 @@ def maximise_evidence(
 
 
 def shared_part(x: np.ndarray, errors: np.ndarray) -> np.ndarray:
-    """The part of each output's squared error that a row shares with its nearest neighbour.
+    """Lack of fit: the part of each output's squared error that nearest neighbours share.
 
     Noise is not shared, so that part is signal which the fit has missed.
     """
@@ -184,7 +187,7 @@ def shared_part(x: np.ndarray, errors: np.ndarray) -> np.ndarray:
     return np.where(share > by_chance, np.minimum(share, 1), 0)
 
 
-def _split(
+def _noise_and_lack_of_fit(
     objective: Objective, weights: np.ndarray, variance: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """From the errors' variance: the noise, and the variance of the signal that was missed."""
@@ -196,8 +199,8 @@ def _split(
     return np.sqrt(variance - missed), np.where(is_exact, variance, missed)
 
 
-def _with_wide_parabola(objective: Objective, weights: np.ndarray) -> Objective:
-    """Make Huber's parabola span the usual errors. A narrow one has curvature in too few rows."""
+def _with_wider_delta(objective: Objective, weights: np.ndarray) -> Objective:
+    """Raise Huber's delta to span the usual errors, or too few rows would have curvature."""
 
     def with_loss(loss: losses.Loss) -> Objective:
         return Objective(replace(net, loss=loss), objective.data, objective.coordinates, "laplace")

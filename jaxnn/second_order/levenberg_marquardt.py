@@ -7,7 +7,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from jaxnn.second_order.gauss_newton import Evidence, Inverse, System
-from jaxnn.second_order.objective import Objective, Totals
+from jaxnn.second_order.objective import EXACT, Objective, Totals
 
 # The objective is a sum over the rows, so these three are multiplied by their number.
 FIRST_DAMPING, LEAST_DAMPING, MOST_DAMPING = 1e-2, 1e-15, 1e6
@@ -19,7 +19,6 @@ CAUTION = 2.0  # a network also chooses its features, which the effective number
 MOST_CHANGE = 3.0  # a factor on a decay or an output's weight, so that the fit can keep up
 MOST_CORRECTIONS = 8
 WINDOW, TOLERANCE = 10, 0.05  # see has_converged
-_EXACT = 1e-18  # a squared error this small, beside the targets' variance, counts as none
 
 
 class State(NamedTuple):
@@ -28,7 +27,7 @@ class State(NamedTuple):
     Attributes:
         weights: The learnt parameters as one float64 vector, for standardised data.
         damping: What is added to the Gauss-Newton matrix's diagonal, to shorten the step.
-        decay: Each weight's.
+        decay: The L2 penalty on each weight.
         output_weights: How much each output's loss counts.
         determined: The effective number of parameters: those that the data settles.
         residual_norms: The last few iterations'.
@@ -62,7 +61,7 @@ def iterate(objective: Objective, state: State, sets_decay: bool) -> tuple[State
             return state, math.nan
         system = objective.linearise(state.weights, state.output_weights)
         moved, after = step(objective, state, system, before)
-        residual_norms = np.append(state.residual_norms[1:], _residual_norm(objective, after))
+        residual_norms = np.append(state.residual_norms[1:], objective.residual_norm(after))
         moved = moved._replace(residual_norms=residual_norms, iteration=state.iteration + 1)
         if state.iteration % 2:  # not each time, since it costs half as much as the step
             moved = adapt(objective, moved, state.weights, system, after, sets_decay)
@@ -144,9 +143,7 @@ def adapt(
     squares = state.weights**2
     least = LEAST_DECAY_FOR_LABELS if objective.has_labels else LEAST_DECAY * rows
     decay = _towards(state.decay, np.clip(wanted[groups], least, MOST_DECAY * rows))
-    if (
-        decay @ squares > 2 * state.decay @ squares
-    ):  # far from settled, however flat the residual norm
+    if decay @ squares > 2 * state.decay @ squares:  # still rising fast: restart the window
         state = state._replace(residual_norms=np.full_like(state.residual_norms, np.nan))
     output_weights = _towards(state.output_weights, objective.output_weights(variance))
     return state._replace(decay=decay, output_weights=output_weights)
@@ -156,19 +153,13 @@ def has_converged(objective: Objective, state: State) -> bool:
     """Whether the residual norm changes by little, beside its own estimation error."""
     earlier, later = state.residual_norms.reshape(2, WINDOW).mean(1)
     estimation_error = later * max(state.determined, 1) / objective.targets
-    return bool(abs(earlier - later) <= TOLERANCE * estimation_error + _EXACT)
+    return bool(abs(earlier - later) <= TOLERANCE * estimation_error + EXACT)
 
 
 def _value(state: State, weights: np.ndarray, totals: Totals) -> float:
+    """The penalised objective: the weighted losses plus the weight decay."""
     value = state.output_weights @ totals.losses + state.decay @ weights**2 / 2
     return value if np.isfinite(value) else math.inf
-
-
-def _residual_norm(objective: Objective, totals: Totals) -> float:
-    """A measure of the errors that has no units, and in which every output shows."""
-    if objective.has_labels:
-        return totals.losses.mean() / objective.rows
-    return np.exp(np.log(objective.even_weights * objective.dispersion(totals) + _EXACT).mean())
 
 
 def _towards(old: np.ndarray, wanted: np.ndarray) -> np.ndarray:

@@ -27,12 +27,13 @@ from jaxnn.second_order.coordinates import Coordinates
 from jaxnn.second_order.gauss_newton import Inverse, Jacobian, System, check_size, gauss_newton
 from jaxnn.second_order.rows import Rows
 
+EXACT = 1e-18  # a squared error this small, beside the targets' variance, counts as none
 _MOST_OUTPUT_WEIGHT = 1e4  # more, and an easy output would leave the others no room to move
 _ONE_THREAD_UP_TO = 2048  # the size of a system
 
 
 def _softplus_poisson(z: Array, _: Array) -> Array:
-    # Averaged over the counts that the output predicts, so that it cannot be negative.
+    # The Fisher information, which unlike the observed curvature cannot be negative.
     near = jnp.maximum(z, -40.0)  # from there down the ratio is 1, until both parts round to 0
     return jax.nn.sigmoid(z) * jax.nn.sigmoid(near) / jax.nn.softplus(near)
 
@@ -41,7 +42,7 @@ def _softplus_poisson(z: Array, _: Array) -> Array:
 _CURVATURES: dict[Callable[..., Array], Callable[..., Array]] = {
     losses.mse.function: lambda a, _: jnp.full_like(a, 2),
     losses.half_sse.function: lambda a, _: jnp.ones_like(a),
-    # Huber's straight parts have none. This is that of the parabola which touches them at a.
+    # Huber's straight parts have none, so this is the weight of reweighted least squares (IRLS).
     losses.huber().function: lambda a, y, delta: delta / jnp.maximum(abs(a - y), delta),
     losses.binary_cross_entropy.function: lambda z, _: jax.nn.sigmoid(z) * jax.nn.sigmoid(-z),
     losses.cross_entropy.function: lambda z, _: jax.nn.softmax(z),
@@ -60,7 +61,7 @@ def check_smooth(loss: Loss, user: str) -> None:
 
 
 def curvature_at_zero(loss: Loss) -> float:
-    """For a loss on values: near the target, it is this times half the squared error."""
+    """A regression loss's second derivative at zero error."""
     return 2.0 if loss.function is losses.mse.function else 1.0
 
 
@@ -109,7 +110,7 @@ class Objective:
         return computing(min(self.coordinates.size, self._jacobian_rows))
 
     def evaluate(self, weights: np.ndarray, base: np.ndarray, output_weights: np.ndarray) -> Totals:
-        """The totals at `weights`. Their slopes are sent back through the network at `base`."""
+        """The totals at `weights`. For the chord method, the gradient uses J at `base`."""
         params, base_params = map(self.coordinates.params, (weights, base))
         total: PyTree = None
         for block, _ in self.blocks:
@@ -140,20 +141,26 @@ class Objective:
     def leverages(
         self, weights: np.ndarray, output_weights: np.ndarray, inverse: Inverse, total: float
     ) -> np.ndarray:
-        """Share the `total` of effective parameters among the outputs whose targets settle them."""
+        """Each output's share of the `total` of effective parameters: its rows' leverages."""
         if self.is_classifier or len(output_weights) == 1:
             return np.full(len(output_weights), total / len(output_weights))
         parts = map(inverse.variance, self.jacobians(weights, output_weights))
         return np.sum([part.reshape(-1, len(output_weights)).sum(0) for part in parts], 0)
 
     def dispersion(self, totals: Totals) -> np.ndarray:
-        """How widely each output's targets scatter about the fit, in the loss's units."""
+        """Each output's dispersion, as in a GLM: how widely its targets scatter about the fit."""
         if self.has_labels:  # a probability says itself how far a label will stray from it
             return np.ones(self.net.sizes[-1])
         return totals.squared_slopes / np.maximum(totals.curvatures, 1e-300)
 
+    def residual_norm(self, totals: Totals) -> float:
+        """The geometric mean of the outputs' relative squared errors; for labels, the mean loss."""
+        if self.has_labels:
+            return totals.losses.mean() / self.rows
+        return np.exp(np.log(self.even_weights * self.dispersion(totals) + EXACT).mean())
+
     def output_weights(self, variance: np.ndarray) -> np.ndarray:
-        """Let an output count for more the less its targets variance, up to a limit."""
+        """Inverse-variance weights for the outputs, up to a limit."""
         if self.is_classifier:
             return self.even_weights
         relative = self.even_weights * variance + 1e-300
@@ -165,15 +172,16 @@ class Objective:
 
     @cached_property
     def even_weights(self) -> np.ndarray:
-        """What makes the outputs count alike, whatever their units."""
+        """Output weights that cancel the targets' units: 1 / variance, or 1 / mean for counts."""
         y, scale = self.data.statistics.y, np.asarray(self.coordinates.scaling.output_scale)
         if self.is_classifier:
             return np.ones(len(scale))
+        capped = self.data.statistics.total_weight / y.weight  # so that a usual row counts once
         if self.net.objective.targets == "counts":
-            return 1 / np.where(y.mean > 0, y.mean, 1)
+            return capped / np.where(y.mean > 0, y.mean, 1)
         if self.net.plan[-1].activation.name == "linear":
-            return 1 / scale.astype(np.float64) ** 2
-        return 1 / np.where(y.variance > 0, y.variance, 1)
+            return capped / scale.astype(np.float64) ** 2
+        return capped / np.where(y.variance > 0, y.variance, 1)
 
 
 @bounded_jit

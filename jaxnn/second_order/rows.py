@@ -1,6 +1,7 @@
 """The training rows as the second-order methods read them: from the host, in blocks of one size."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -9,12 +10,13 @@ from jaxnn.checks.batches import Batch
 from jaxnn.data.dataset import Dataset, open_dataset
 from jaxnn.data.scaling import InputScaling
 from jaxnn.data.sources import UserRows, open_source
+from jaxnn.data.statistics import UNMEASURED, block_statistics
 from jaxnn.network import MLP
 from jaxnn.runtime.compiling import capacity
 from jaxnn.runtime.devices import Devices
 
 _NUMBERS_A_BLOCK = 2**19
-_MOST_TO_COMPARE = 2**15  # rows. More, even if each came four times, would outnumber the weights
+_MOST_TO_COMPARE = 2**15  # rows. More outnumber the weights, even if each comes four times
 
 Block = tuple[Batch, int]  # with the number of its rows that are not padding
 
@@ -23,7 +25,26 @@ def open_rows(net: MLP, dtype: np.dtype, rows: UserRows) -> Dataset:
     """Check and measure `(x, y, sample_weight)`, or a loader."""
     source = open_source(net, dtype, devices := Devices(None), rows)
     source.streamed = True  # a copy on an accelerator would be float32, and never read
-    return open_dataset(source, devices, measured="xy")
+    data = open_dataset(source, devices, measured="xy")
+    return _with_capped_weights(data) if data.statistics.weighted else data
+
+
+def _with_capped_weights(data: Dataset) -> Dataset:
+    """Measure the columns again, if a few rows of huge weight would have set their scales alone."""
+    batches = data.source.checked_batches
+    weights = np.concatenate([_weights(batch) for batch in batches()])
+    if weights.max() <= (cap := 10 * np.quantile(weights[weights > 0], 0.9)):
+        return data
+    x, y = UNMEASURED, UNMEASURED
+    for batch in batches():
+        if (kept := (weight := np.minimum(_weights(batch), cap)) > 0).any():
+            x = x.merged(block_statistics(batch.x[kept], weight[kept]))
+            y = y.merged(block_statistics(batch.y[kept].reshape(kept.sum(), -1), weight[kept]))
+    return replace(data, statistics=data.statistics._replace(x=x, y=y))
+
+
+def _weights(batch: Batch) -> np.ndarray:
+    return np.ones(len(batch.x)) if batch.weight is None else batch.weight
 
 
 def block_rows(net: MLP, rows: int) -> int:
@@ -32,7 +53,7 @@ def block_rows(net: MLP, rows: int) -> int:
 
 
 class Rows:
-    """Those with any weight. Iterating gives scaled blocks, whose weights sum to `distinct`."""
+    """The rows of nonzero weight, in scaled blocks whose weights sum to `distinct`."""
 
     def __init__(self, data: Dataset, scaling: InputScaling) -> None:
         self.data, self.scaling, net = data, scaling, data.source.net
@@ -57,14 +78,13 @@ class Rows:
             with jax.enable_x64(self._users_x64):  # or a loader would draw other random numbers
                 return next(batches, None)
 
-        for x, y, weight in iter(read, None):
-            if weight is None:
-                weight = np.ones(len(x))
+        for batch in iter(read, None):
+            x, y, weight = batch.x, batch.y, _weights(batch)
             counts = slice(None) if weight.all() else weight > 0
             yield Batch(x[counts], y[counts], weight[counts])
 
     def _count_distinct(self) -> int:
-        """A copy of a row repeats its noise, and so is no new evidence. A new measurement is."""
+        """The effective sample size. Copies count once, unless the data has replicates."""
         if self.has_labels or self.count > _MOST_TO_COMPARE:
             return self.count
         seen = {
@@ -82,6 +102,7 @@ class Rows:
 
 
 def _regroup(batches: Iterator[Batch], size: int) -> Iterator[Block]:
+    """Rebatch into blocks of `size` rows, padding the last."""
     block, filled = None, 0
     for batch in batches:
         start = 0

@@ -22,8 +22,9 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP[Values]):
     except `class_weight` and `classes_`.
 
     Args:
+        activation: `"auto"` is `"gelu"`, or `"sin"` with `solver="lm"`.
         solver: `"adam"`, or `"lm"` for a precise fit of a smooth function by Levenberg-Marquardt.
-            With that, `"auto"` means one member with two layers of 24 units, no embeddings, at most
+            With that, `"auto"` means a member for each target, with two layers of 24 units, at most
             200 iterations and a decay set from the data. No rows are held out.
         loss: `"squared_error"`, `"absolute_error"`, `"huber"`, `"quantile"` or `"poisson"`.
         quantile: The share of targets that the quantile loss wants below the prediction.
@@ -40,7 +41,7 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP[Values]):
     def __init__(
         self,
         hidden_layer_sizes: Sequence[int] | int | str = "auto",
-        activation: str | Activation = "gelu",
+        activation: str | Activation = "auto",
         *,
         solver: str = "adam",
         loss: str = "squared_error",

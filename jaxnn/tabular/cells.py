@@ -176,7 +176,7 @@ def as_category(cell: Any) -> str:
 
 def meaning(category: str) -> object:
     """A canonical form of a category, which survives a CSV file, another dtype or letter case."""
-    text = tidied(category.removeprefix("b'").removesuffix("'"))
+    text = tidied(re.sub("^b'(.*)'$", r"\1", category))  # as bytes are spelt
     if text.removeprefix("-").isdecimal():
         return Decimal(text)  # long codes differ in digits that a float would lose
     number = exact("number", text) or parse("number", text, "h:mm:ss")

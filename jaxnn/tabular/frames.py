@@ -40,9 +40,9 @@ class Values(NamedTuple):
         """Factorise a list of cells into its distinct ones and an index. An array is unchanged."""
         if self.index is not None or isinstance(self.cells, np.ndarray):
             return self
-        seen: dict[Hashable, int] = {}
-        index = np.array([seen.setdefault(cell, len(seen)) for cell in self.cells])
-        return self._replace(cells=list(seen), index=index)
+        seen: dict[tuple[type, Hashable], int] = {}  # by type too, since True == 1
+        index = np.array([seen.setdefault((type(cell), cell), len(seen)) for cell in self.cells])
+        return self._replace(cells=[cell for _, cell in seen], index=index)
 
 
 class Table(NamedTuple):

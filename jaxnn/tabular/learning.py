@@ -68,6 +68,8 @@ def fit(
         is_new[:] = is_new.any()
     if isinstance(targets, Values) and options.loss:
         targets = targets.learn(options.loss, y, weight, is_new)
+        if options.solver == "lm":
+            targets = targets._replace(margin=precise.MARGIN)
         if earlier:
             earlier = _rescaled(replace(earlier, preprocessor=preprocessor), targets)
             preprocessor = earlier.preprocessor
@@ -76,10 +78,9 @@ def fit(
     if earlier:
         encoder = measuring.widened(preprocessor.encoder, matrix)
     elif options.solver == "lm":
-        encoder = measuring.measure(
-            matrix, preprocessor.columns, options.embedding_size or 0, False
-        )
-        encoder = precise.straightened(encoder)
+        cosines = 1 if options.embedding_size is None else options.embedding_size
+        encoder = measuring.measure(matrix, preprocessor.columns, cosines, False)
+        encoder = precise.straightened(encoder, options.embedding_size is not None)
     else:
         encoder = measuring.measure(
             matrix, preprocessor.columns, options.embedding_size, is_partial

@@ -115,8 +115,9 @@ class Task(NamedTuple):
         hidden = tuple(self.start.net.sizes[1:-1]) if self.start else hidden
         hidden = hidden if options.hidden_sizes is None else options.hidden_sizes
         sizes = self.rows.x.shape[1], *hidden, self.targets.outputs
-        loss = self.targets.loss
-        return MLP(sizes, activation=options.activation, loss=loss, dropout=options.dropout)
+        usual = "sin" if options.solver == "lm" else "gelu"
+        activation = options.activation or (self.start.net.activation if self.start else usual)
+        return MLP(sizes, activation=activation, loss=self.targets.loss, dropout=options.dropout)
 
     def members(self, by_rule: int) -> int:
         return self.options.members or (self.start.size if self.start else by_rule)

@@ -13,7 +13,7 @@ from jaxnn.training.fitting import MAX_MODELS
 
 MAX_EMBEDDING = 256
 # scikit-learn's names, and ours
-_ACTIVATIONS = {"identity": "linear", "logistic": "sigmoid"}
+_ACTIVATIONS = {"auto": None, "identity": "linear", "logistic": "sigmoid"}
 _LOSSES = {"squared_error": "mse", "absolute_error": "mae"} | {
     name: name for name in ("huber", "quantile", "poisson")
 }
@@ -26,7 +26,7 @@ class Options(NamedTuple):
     loss: Loss | None  # None for a classifier, whose labels decide it
     class_weight: Mapping[object, float] | str | None
     hidden_sizes: tuple[int, ...] | None
-    activation: ActivationLike
+    activation: ActivationLike | None
     dropout: float
     members: int | None
     embedding_size: int | None

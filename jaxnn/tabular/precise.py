@@ -1,39 +1,63 @@
-"""`MLPRegressor(solver="lm")`: `fit(solver="lm")` on all the rows, with leave-one-out errors."""
+"""`MLPRegressor(solver="lm")`: a few fits on all the rows, chosen by their leave-one-out errors."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from jaxnn.checks.batches import Batch, blocks
+from jaxnn.layers import Layer
 from jaxnn.network import MLP
-from jaxnn.parameters import with_first_weights
+from jaxnn.parameters import Params, with_first_weights, with_layers
 from jaxnn.runtime import members
+from jaxnn.runtime.prediction import predict
 from jaxnn.second_order.gauss_newton import check_size
 from jaxnn.second_order.laplace import row_leverages
 from jaxnn.tabular.encoding import Encoder, take
 from jaxnn.tabular.ensemble import Ensemble
 from jaxnn.tabular.model import Task, Trained
-from jaxnn.tabular.regression import Values
 from jaxnn.training.driver import FitResult
 from jaxnn.training.fitting import fit
 
 UNITS = 24  # in each of two hidden layers, by default
 FIRST_LAYER_WEIGHTS = 1000  # with many inputs, the first has fewer units
-_STRETCH = 32.0
+MOST_GROUPS = 8  # of outputs, each with a network of its own
+MARGIN = 10.0  # see Values; a few samples can miss most of a smooth function's range
+_STRETCH = 32.0  # numbers are divided by this before the soft clipping, and multiplied after
+_SQUEEZED = 100  # interquartile ranges: in a wider column, a straight scale hides the middle
+_TARGETS_IN_ALL = 900  # over the starts that are tried, since more rows leave them less to differ
 
 
-def straightened(encoder: Encoder) -> Encoder:
-    """Keep numbers in the straight middle of the soft clipping, and leave the components out.
+class Start(NamedTuple):
+    size: float  # of the first layer's random weights
+    last_layer_first: bool  # whether that is fitted alone, before all the layers are
 
-    A precise fit would have to undo the bend, and needs no help with correlated inputs.
+
+# A polynomial needs small hidden weights and huge last ones. A fit of all the layers at once lets
+# the hidden weights grow instead, and stalls. `None` is `fit`'s own start, which suits fine detail.
+STARTS = None, Start(0.15, True), Start(0.3, False)
+
+
+class _Fit(NamedTuple):
+    outputs: np.ndarray  # which of the targets
+    result: FitResult
+    errors: np.ndarray  # leave-one-out
+
+
+def straightened(encoder: Encoder, embeds: bool) -> Encoder:
+    """Encode numbers linearly, in the middle of the soft clipping, and drop the PCA inputs.
+
+    Unless it `embeds` all, only a column with outliers or distant clusters keeps its cosine.
     """
-    factors = encoder.padded(_STRETCH, 1, 1, 1, 0).astype(np.float32)
+    reach = np.maximum(encoder.high, -encoder.low).clip(1)
+    stretch, cosines = _STRETCH * reach, embeds | (reach > _SQUEEZED)[encoder.embedded]
+    factors = encoder.padded(stretch, cosines[encoder.cosine_of], 1, 1, 0).astype(np.float32)
     return encoder._replace(
-        spread=encoder.spread * _STRETCH,
-        low=encoder.low / _STRETCH,
-        high=encoder.high / _STRETCH,
-        knots=encoder.knots / _STRETCH,
+        spread=encoder.spread * stretch,
+        low=encoder.low / stretch,
+        high=encoder.high / stretch,
+        knots=encoder.knots / stretch[encoder.embedded],
         mean=encoder.mean * encoder.padded(0, 1, 1, 1, 1).astype(np.float32),
         factor=encoder.factor * factors,
         deviation=encoder.deviation * (factors > 0),
@@ -46,54 +70,128 @@ def train(task: Task) -> Trained:
     used = np.flatnonzero(task.rows.x.encoder.deviation * task.is_shown > 0)
     used = used if len(used) else np.zeros(1, int)
     net = task.network((max(4, min(UNITS, FIRST_LAYER_WEIGHTS // len(used))), UNITS))
+    net = replace(net, precision="highest")  # TF32 would lose the digits that were fitted
     narrow = replace(net, sizes=(len(used), *net.sizes[1:]))
     check_size(narrow.weight_count, task.rows.y.size, "solver='lm'")  # before X is made dense
 
     def narrowed(rows: Batch) -> Batch:
         return rows._replace(x=np.vstack([rows.x[b][:, used] for b in blocks(*rows.x.shape)]))
 
-    (x, y, weight), options, results = narrowed(task.rows), task.options, []
+    rows, validation = narrowed(task.rows), task.validation and narrowed(task.validation)
+    dense, fits, plan = task._replace(rows=rows, validation=validation), list[_Fit](), []
     try:
-        for member in range(task.members(1)):
-            start = members.take(task.start.stacked, member) if task.start else None
-            result = fit(
-                narrow,
-                x,
-                y,
-                solver="lm",
-                epochs=options.epochs,
-                weight_decay=options.weight_decay,
-                params=start and with_first_weights(start, start.layers[0].w[used]),
-                key=task.seed + member,
-                sample_weight=weight,
-                validation=task.validation and narrowed(task.validation),
-                patience=task.validation and options.patience,
-                progress=options.verbose,
-            )
-            results.append(result)
+        for member, (outputs, start) in enumerate(plan := _members(dense, narrow, used)):
+            count = max(1, _TARGETS_IN_ALL // rows.y[:, outputs].size)
+            for each in [start] if start else STARTS[:count]:
+                new = _fit(dense, narrow, outputs, each, task.seed + member)
+                fits[member:] = [min(*fits[member:], new, new, key=lambda f: abs(f.errors).mean())]
     except KeyboardInterrupt as stop:
         unfinished = vars(stop).pop("result", None)
-        if kept := results or [unfinished] * bool(unfinished and unfinished.epoch):
-            vars(stop)["result"] = _trained(net, used, kept)
+        if not fits and unfinished and unfinished.epoch and plan:
+            fits = [_Fit(plan[0][0], unfinished, np.zeros(0))]
+        vars(stop)["result"] = _trained(net, used, fits) if fits else None
         raise
-    trained = _trained(net, used, results)
-    if not options.early_stopping or len(y) < 10:  # the other solver gives no intervals then
+    trained = _trained(net, used, fits)
+    if not task.options.early_stopping or len(rows.y) < 10:  # as the other solver: no intervals
         return trained
-    # The leave-one-out error of a linear fit is its error over 1 less the row's leverage.
-    assert isinstance(task.targets, Values)
-    outputs = task.targets.activate(z := trained.ensemble.mean_z(task.rows.x))
-    leverages = row_leverages(narrow, results[0].params, (x, y, weight))
-    as_if_new = outputs + (y - outputs) / np.maximum(1 - leverages, 1e-3)
-    weight = np.ones(len(y)) if weight is None else weight
+    z, errors = trained.ensemble.mean_z(task.rows.x), np.zeros(rows.y.shape)
+    for each in fits:
+        errors[:, each.outputs] = each.errors
+    as_if_new = np.asarray(net.plan[-1].activation.function(z)) + errors
+    weight = np.ones(len(z)) if rows.weight is None else rows.weight
     return trained._replace(held_out=(z, Batch(task.rows.x, as_if_new, weight)))
 
 
-def _trained(net: MLP, used: np.ndarray, results: list[FitResult]) -> Trained:
-    """Give the members back their unused inputs, with weights of zero."""
-    each = []
-    for result in results:
-        w = np.zeros(net.sizes[:2], np.float32)
-        w[used] = result.params.layers[0].w
-        each.append(with_first_weights(result.params, w))
+def _members(task: Task, net: MLP, used: np.ndarray) -> list[tuple[np.ndarray, Params | None]]:
+    """Each one's outputs, and where it goes on from. A hard output would spoil easy ones."""
+    every = np.arange(net.sizes[-1])
+    if task.start:
+        each = [members.take(task.start.stacked, i) for i in range(task.start.size)]
+        has = np.array([np.any(params.layers[-1].w, 0) for params in each])
+        has[0] |= ~has.any(0)
+        has[~has.any(1)] = True
+        return [
+            (
+                every[own],
+                with_first_weights(_with_outputs(p, has.mean(0), own), p.layers[0].w[used]),
+            )
+            for p, own in zip(each, has, strict=True)
+        ]
+    if task.options.members:
+        return [(every, None)] * task.options.members
+    if len(every) > MOST_GROUPS:  # group those that a brief fit finds about equally hard
+        brief = task._replace(options=task.options._replace(epochs=20))
+        every = np.argsort(abs(_fit(brief, net, every, None, task.seed).errors).mean(0))
+    return [(np.sort(group), None) for group in np.array_split(every, min(len(every), MOST_GROUPS))]
+
+
+def _with_outputs(params: Params, factor: np.ndarray, kept: np.ndarray) -> Params:
+    w, b, _ = params.layers[-1]
+    last = Layer(np.float32(w * factor[None])[:, kept], np.asarray(b)[kept])
+    return with_layers(params, {len(params.layers) - 1: last})
+
+
+def _fit(task: Task, net: MLP, outputs: np.ndarray, start: Params | Start | None, key: int) -> _Fit:
+    net, options = replace(net, sizes=(*net.sizes[:-1], len(outputs))), task.options
+    (x, y, weight), validation = (
+        r and r._replace(y=r.y[:, outputs]) for r in (task.rows, task.validation)
+    )
+    if isinstance(start, Start):
+        start = _drawn(net, start, Batch(x, y, weight), key)
+    result = fit(
+        net,
+        x,
+        y,
+        solver="lm",
+        epochs=options.epochs,
+        weight_decay=options.weight_decay,
+        params=start,
+        key=key,
+        sample_weight=weight,
+        validation=validation,
+        patience=validation and options.patience,
+        progress=options.verbose,
+    )
+    # The leave-one-out error of a linear fit is its error over 1 less the row's leverage (PRESS).
+    leverages = row_leverages(net, result.params, (x, y, weight))
+    errors = (y - predict(net, result.params, x)) / np.maximum(1 - leverages, 1e-3)
+    return _Fit(outputs, result, errors)
+
+
+def _drawn(net: MLP, start: Start, rows: Batch, key: int) -> Params:
+    """Random weights for standardised inputs and targets, with the units' phases spread out."""
+    rng, layers = np.random.default_rng(key), []
+    for plan in net.plan:
+        size = 0.1 if plan is net.plan[-1] else 1 if layers else start.size
+        w = rng.normal(0, size / plan.inputs**0.5, (plan.inputs, plan.outputs))
+        b = rng.uniform(-1, 1, plan.outputs) * (size if layers else np.pi / 2)
+        layers.append(Layer(np.float32(w), np.float32(b)))
+    if not start.last_layer_first:
+        return Params(tuple(layers))
+    x, y, weight = rows
+    brief = {
+        "epochs": 20,
+        "weight_decay": 1e-7,
+        "frozen": range(len(layers) - 1),
+        "progress": False,
+    }
+    return fit(
+        net, x, y, solver="lm", params=Params(tuple(layers)), sample_weight=weight, **brief
+    ).params
+
+
+def _trained(net: MLP, used: np.ndarray, fits: list[_Fit]) -> Trained:
+    """Give the members all the inputs and outputs, so that their mean is each output's own fit."""
+    has = np.array([np.isin(np.arange(net.sizes[-1]), each.outputs) for each in fits])
+    biases, each = np.zeros(has.shape, np.float32), []
+    biases[has] = np.concatenate([f.result.params.layers[-1].b for f in fits])
+    biases = np.where(has, biases, biases.sum(0) / has.sum(0).clip(1)).astype(np.float32)
+    for (outputs, result, _), b in zip(fits, biases, strict=True):
+        last = np.zeros((len(result.params.layers[-1].w), len(b)), np.float32)
+        last[:, outputs] = np.asarray(result.params.layers[-1].w) / has.mean(0)[outputs]
+        params = with_layers(result.params, {len(net.plan) - 1: Layer(last, b)})
+        first = np.zeros(net.sizes[:2], np.float32)
+        first[used] = params.layers[0].w
+        each.append(with_first_weights(params, first))
     ensemble = Ensemble(net, jax.device_put(members.stack(each)), np.arange(len(each)))
-    return Trained(ensemble, [r.history for r in results], max(r.epoch for r in results))
+    return Trained(ensemble, [f.result.history for f in fits], max(f.result.epoch for f in fits))

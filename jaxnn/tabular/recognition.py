@@ -71,7 +71,7 @@ def _with_inputs(column: Column, values: Values, most: int) -> Column:
     if len(column.levels) <= most:
         return replace(column, one_hot=len(column.levels))
     counts = _counts(values)
-    covered = sum(counts[level] for level in column.levels[:most]) / len(values.index)
+    covered = sum(counts[level] for level in column.levels[:most] if level) / len(values.index)
     return replace(column, one_hot=round(most * (covered / (column.known or 1)) ** 4))
 
 

@@ -11,7 +11,6 @@ from jaxnn.data.statistics import ColumnStatistics
 from jaxnn.losses import Loss
 from jaxnn.tabular.encoding import Encoded
 
-_MARGIN = 0.5  # predictions may pass the training targets by this share of their range
 _KNOTS = 6  # of the curve from a prediction to its error's size
 _MOST_INPUTS = 1024  # of a wider table, only the first inputs help to tell the size
 _CHOICES = 2.5  # the degrees of freedom spent on early stopping and ensemble selection
@@ -27,6 +26,7 @@ class Values(NamedTuple):
     Attributes:
         seen: The least and the greatest scaled target in training.
         rows: How many rows the shift and the scale were measured on.
+        margin: Predictions may pass the training targets by this share of their range.
     """
 
     loss: Loss
@@ -34,6 +34,7 @@ class Values(NamedTuple):
     scale: np.ndarray
     seen: np.ndarray
     rows: int
+    margin: float = 0.5
 
     @classmethod
     def blank(cls, loss: Loss, y: Any) -> Self:
@@ -61,9 +62,8 @@ class Values(NamedTuple):
             if self.are_counts:  # a shift would change the loss, but a factor only scales it
                 shift, scale = np.zeros_like(shift), shift
             scale = np.where(scale > 1e-14 * abs(shift), scale, np.maximum(abs(shift), 1))
-        return type(self)(
-            loss, shift, scale, (np.array([low, high]) - shift) / scale, self.rows + rows
-        )
+        seen = (np.array([low, high]) - shift) / scale
+        return type(self)(loss, shift, scale, seen, self.rows + rows, self.margin)
 
     def conversion(self, earlier: Self) -> tuple[np.ndarray, np.ndarray]:
         """The factor and the offset from `earlier`'s scaled targets to these."""
@@ -97,7 +97,7 @@ class Values(NamedTuple):
     def limits(self) -> tuple[np.ndarray, np.ndarray]:
         """The range that outputs are clipped to: the training targets', with a margin."""
         low, high = self.seen
-        return low - _MARGIN * (high - low), high + _MARGIN * (high - low)
+        return low - self.margin * (high - low), high + self.margin * (high - low)
 
     def activate(self, z: np.ndarray) -> np.ndarray:
         """The scaled predictions, from the last layer's `z`."""

@@ -34,7 +34,7 @@ T = TypeVar("T")
 # What the file calls the fields of `Classes`, and those of `Values` after its loss.
 _CLASSES, _VALUES = (
     ("classes_", "_multilabel"),
-    ("target_shift_", "target_scale_", "_target_range", "_rows"),
+    ("target_shift_", "target_scale_", "_target_range", "_rows", "_margin"),
 )
 
 
@@ -180,6 +180,7 @@ def _from_format_3(description: Json, tensors: dict[str, np.ndarray]) -> None:
         else:
             column[3] = ["1.234,5" if is_european else "1,234.5"]
     description["fitted"]["_rows"] = 2**40  # so many that later calls keep the targets' scale
+    description["fitted"]["_margin"] = 0.5
     tensors["statistics.sums"] = np.zeros_like(tensors["statistics.table"])
     tensors |= {
         name: np.asarray(a) for name, a in named_leaves({"seen": Seen(is_complete=False)}).items()

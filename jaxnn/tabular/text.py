@@ -42,8 +42,7 @@ def term_counts(table: Table, columns: Sequence[int]) -> sparse.csr_array:
     from sklearn.feature_extraction.text import HashingVectorizer  # slow to import
 
     vectoriser = HashingVectorizer(
-        preprocessor=lambda cell: "" if cells.is_missing(cell) else cells.tidied(cell).casefold(),
-        decode_error="replace",
+        preprocessor=lambda cell: cells.tidied(cell).casefold(),
         token_pattern=_WORD,
         ngram_range=(1, 2),
         n_features=_HASHES,
@@ -52,8 +51,12 @@ def term_counts(table: Table, columns: Sequence[int]) -> sparse.csr_array:
         dtype=np.float32,
     )
     each = (table.values(j, as_cells=True).distinct() for j in columns)
-    counts = [vectoriser.transform(map(cells.as_category, v.cells))[v.index] for v in each]
+    counts = [vectoriser.transform(map(_as_text, v.cells))[v.index] for v in each]
     return sparse.csr_array(sparse.hstack(counts, format="csr"))
+
+
+def _as_text(cell: object) -> str:
+    return "" if cells.is_missing(cell) else cells.as_category(cells.tidied(cell))
 
 
 class TextModel(NamedTuple):

@@ -36,12 +36,14 @@ class FitResult:
         epoch: The epoch that `params` comes from, counting from 1. It is 0 if none finished.
         opt_state: The optimiser's state after the last epoch, as a schedule-free optimiser's
             `eval_params` needs it. With validation, `params` may be from an earlier epoch.
+        unknowns: From `fit_residuals`, the fitted constants by name.
     """
 
     params: Params
     history: dict[str, list[float]]
     epoch: int
     opt_state: optax.OptState = None
+    unknowns: dict[str, np.ndarray] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         at_epoch = {name: values[self.epoch - 1] for name, values in self.history.items() if values}

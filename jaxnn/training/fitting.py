@@ -42,6 +42,7 @@ def fit(
     key: Array | int = 0,
     shuffle: bool = True,
     sample_weight: Any = None,
+    jacobian: Any = None,
     validation: Any = None,
     patience: int | None = None,
     callback: Callback | None = None,
@@ -80,6 +81,8 @@ def fit(
         key: A JAX random key or an integer seed, for the first weights, shuffling and dropout.
         shuffle: Whether each epoch takes the rows in a new order. A loader keeps its own order.
         sample_weight: Shaped (rows,). Only the ratios matter, taken over the whole data set.
+        jacobian: For `solver="lm"`: known derivatives of `y` by `x`, to be fitted too. Shaped
+            (rows, outputs, inputs), in the data's units, with NaN where one is unknown.
         validation: `(x, y)`, `(x, y, sample_weight)` or a loader, scored after each epoch.
             The epoch with the lowest validation loss is the one returned.
         patience: Stop after this many epochs without a lower validation loss.
@@ -108,9 +111,9 @@ def fit(
             raise TypeError(f"callback must be a function of one EpochReport, not {callback!r}.")
         show = None if progress is None else flag("progress", progress)
         common = epochs, batch_size, optimizer, params, frozen, dtype, shuffle, patience
-        settings = Settings((key,), (learning_rate,), (weight_decay,), *common, solver)
+        settings = Settings((key,), (learning_rate,), (weight_decay,), *common, solver, jacobian)
         settings = checked(settings, net, validation is not None)
-        optional = {"validation": validation, "checkpoint": checkpoint}
+        optional = {"validation": validation, "checkpoint": checkpoint, "jacobian": jacobian}
         check_agreement(devices.processes, net, settings, optional)
         run, state, settings = plan(net, settings, devices, (x, y, sample_weight), validation)
         warn_of_outlier(run.data, state.scaling)
@@ -149,8 +152,8 @@ def fit_many(
     """Train several models at once. Each comes out as it would from its own call of `fit`.
 
     `key`, `learning_rate` and `weight_decay` each take one value for all the models, or one for
-    each. The other arguments are those of `fit`, except `callback`, `checkpoint`, `mesh` and
-    `solver="lm"`, which it does not take.
+    each. The other arguments are those of `fit`, except `callback`, `checkpoint`, `mesh`,
+    `jacobian` and `solver="lm"`, which it does not take.
 
     Returns:
         Each model's `FitResult`. An exception's `result` is such a list too.

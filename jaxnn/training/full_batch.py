@@ -16,6 +16,7 @@ from jaxnn.runtime.devices import Devices
 from jaxnn.second_order import levenberg_marquardt as lm
 from jaxnn.second_order.coordinates import Coordinates, in_float64
 from jaxnn.second_order.objective import Objective, check_smooth
+from jaxnn.second_order.residuals import WithDerivatives
 from jaxnn.second_order.rows import open_rows
 from jaxnn.training.driver import DivergenceError, Solver
 from jaxnn.training.settings import Settings
@@ -30,18 +31,23 @@ def start(
     net: MLP, settings: Settings, devices: Devices, rows: UserRows
 ) -> tuple[Dataset, Solver, TrainState]:
     _check_settings(net, settings, devices)
-    solver = LevenbergMarquardt(net, data := open_rows(net, settings.dtype, rows), settings)
+    data = open_rows(net, settings.dtype, rows)
+    first = first_params(net, settings, scaling := measure_scaling(net, data))
+
+    def objective(scaling: Scaling) -> Objective:
+        coordinates = Coordinates(first, scaling, settings.frozen)
+        if settings.jacobian is None:
+            return Objective(net, data, coordinates, _NAME)
+        return WithDerivatives(net, data, coordinates, rows, settings.jacobian)
+
+    solver = LevenbergMarquardt(objective, scaling, settings)
     return data, solver, solver.init()
 
 
 def _check_settings(net: MLP, settings: Settings, devices: Devices) -> None:
     """Refuse what can be refused before any data is read."""
     check_smooth(net.objective, _NAME)
-    if net.has_training_mode:
-        raise ValueError(
-            f"{_NAME} needs each row to have a loss of its own that stays the same, which dropout "
-            "and batch normalisation prevent. Leave them out: it sets a weight decay instead."
-        )
+    check_layers(net, _NAME)
     unused = {
         "optimizer": settings.optimizer,
         "learning_rate": settings.learning_rates[0],
@@ -56,30 +62,28 @@ def _check_settings(net: MLP, settings: Settings, devices: Devices) -> None:
             )
 
 
+def check_layers(net: MLP, user: str) -> None:
+    if net.has_training_mode:
+        raise ValueError(
+            f"{user} needs each row to have a loss of its own that stays the same, which dropout "
+            "and batch normalisation prevent. Leave them out."
+        )
+
+
 class LevenbergMarquardt:
     """The solver whose epoch is one iteration. It trains one member."""
 
     steps_an_epoch = 1
 
-    def __init__(self, net: MLP, data: Dataset, settings: Settings) -> None:
-        self.net, self.data, self.settings = net, data, settings
-        scaling = measure_scaling(net, data)
-        if settings.params is None:
-            self.first = _first_params(net, settings.keys[0], scaling)
-        else:
-            self.first = scaling.inputs.unfold(in_float64(settings.params))
-        self.objective = self._objective(scaling)
-
-    def _objective(self, scaling: Scaling) -> Objective:
-        return Objective(
-            self.net, self.data, Coordinates(self.first, scaling, self.settings.frozen), _NAME
-        )
+    def __init__(
+        self, objective_for: Callable[[Scaling], Objective], scaling: Scaling, settings: Settings
+    ) -> None:
+        self.objective_for, self.settings = objective_for, settings
+        self.objective = objective_for(scaling)
 
     def init(self) -> TrainState:
         coordinates = self.objective.coordinates
-        own = lm.start(
-            self.objective, coordinates.weights(self.first), self.settings.weight_decays[0]
-        )
+        own = lm.start(self.objective, coordinates.start, self.settings.weight_decays[0])
         return TrainState.start(*self._stacked(own), None, coordinates.scaling)
 
     def model(self, state: TrainState) -> Params:
@@ -89,7 +93,7 @@ class LevenbergMarquardt:
         self, state: TrainState, most_epochs: int, active: np.ndarray, tick: Callable[[int], object]
     ) -> tuple[TrainState, np.ndarray]:
         if state.scaling and state.scaling is not self.objective.coordinates.scaling:
-            self.objective = self._objective(state.scaling)  # a checkpoint brings its own
+            self.objective = self.objective_for(state.scaling)  # a checkpoint brings its own
         sets_decay = self.settings.weight_decays[0] is None and self.objective.rows >= FEWEST_ROWS
         own, loss = lm.iterate(self.objective, members.take(state.opt_state, 0), sets_decay)
         if not np.isfinite(loss):  # no step that raises the loss is ever taken
@@ -110,12 +114,15 @@ class LevenbergMarquardt:
         return jax.tree.map(lambda leaf: np.asarray(leaf)[None], (params, own))
 
 
-def _first_params(net: MLP, key: tuple[int, ...], scaling: Scaling) -> Params:
-    """Random weights whose units bend all over the inputs' range, not all at its centre.
+def first_params(net: MLP, settings: Settings, scaling: Scaling) -> Params:
+    """The user's, or random weights whose units bend all over the inputs' range.
 
     With few inputs, each unit is also steep enough to have a part of the range to itself, as
     Nguyen and Widrow proposed. Fine detail would otherwise be taken for noise before it was found.
     """
+    if settings.params is not None:
+        return scaling.inputs.unfold(in_float64(settings.params))
+    (key,) = settings.keys
     params = in_float64(draw_params(net, np.array(key, np.uint32), None, np.dtype(np.float32)))
     rng, inputs = np.random.default_rng(key), max(1, scaling.informative.sum())
     for number, (w, b, _) in enumerate(params.layers[:-1]):

@@ -47,7 +47,8 @@ def identify(run: Run, settings: Settings, opt_state: optax.OptState) -> Json:
         "settings": named,
         "optimizer": {"state": state, "trial": _try_optimizer(run.net, settings, steps)},
         "functions": _try_functions(run),
-        "params": _hash_params(settings.params),
+        "params": _hash(settings.params),
+        "jacobian": _hash(settings.jacobian),
         "training": fingerprints.take(run.data),
         "validation": run.validation and fingerprints.take(run.validation.data),
     }
@@ -64,7 +65,7 @@ def check_agreement(
         "key": settings.keys[0],
         "learning_rate": settings.learning_rates[0],
         "weight_decay": settings.weight_decays[0],
-        "params": _hash_params(settings.params),
+        "params": _hash(settings.params),
         "optimizer": str(_try_optimizer(net, settings, 0)),
     }
     facts |= {name: value for name, value in vars(settings).items() if name not in facts}
@@ -95,6 +96,8 @@ def differences(run: Run, ours: Json, saved: Json, network: Json) -> list[str]:
         ]
     if saved["params"] != ours["params"]:
         found.append("the starting params differ")
+    if saved.get("jacobian") != ours["jacobian"]:
+        found.append("the jacobian differs")
     held_out = run.validation.data if run.validation else None
     for name, data in (("training", run.data), ("validation", held_out)):
         if parts := fingerprints.differences(data, saved[name] or {}, ours[name] or {}):
@@ -102,8 +105,8 @@ def differences(run: Run, ours: Json, saved: Json, network: Json) -> list[str]:
     return found
 
 
-def _hash_params(params: Params | None) -> str | None:
-    leaves = [np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(params)]
+def _hash(arrays: Params | np.ndarray | None) -> str | None:
+    leaves = [np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(arrays)]
     return hashlib.sha256(b"".join(leaves)).hexdigest() if leaves else None
 
 

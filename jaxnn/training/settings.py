@@ -9,6 +9,7 @@ import numpy as np
 import optax
 
 from jaxnn.checks.arguments import by_name, flag, float_dtype, is_several, number, positive_integer
+from jaxnn.checks.arrays import as_numbers
 from jaxnn.descent import check_optimizer
 from jaxnn.layers import Layer
 from jaxnn.network import MLP
@@ -42,6 +43,7 @@ class Settings:
     shuffle: bool
     patience: int | None
     solver: str = "adam"
+    jacobian: np.ndarray | None = None
 
     @property
     def frozen_layers(self) -> dict[int, Layer]:
@@ -55,6 +57,8 @@ def checked(settings: Settings, net: MLP, is_validated: bool) -> Settings:
     optimizer, params, dtype = settings.optimizer, settings.params, settings.dtype
     if settings.patience and not is_validated:
         raise ValueError("patience watches the validation loss, so it needs validation=(x, y).")
+    if settings.jacobian is not None and settings.solver != "lm":
+        raise ValueError('Only solver="lm" can fit known derivatives. Give that with jacobian=.')
     if optimizer is not None:
         check_optimizer(optimizer)
         if settings.solver == "soap":
@@ -82,6 +86,7 @@ def checked(settings: Settings, net: MLP, is_validated: bool) -> Settings:
         flag("shuffle", settings.shuffle),
         _if_given(positive_integer, "patience", settings.patience),
         by_name("solver", settings.solver, {"adam": "adam", "soap": "soap", "lm": "lm"}),
+        None if settings.jacobian is None else as_numbers("jacobian", settings.jacobian),
     )
 
 

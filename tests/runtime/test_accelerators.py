@@ -25,15 +25,17 @@ NET = MLP((4, 8, 3), loss="cross_entropy", dropout=0.1)
 
 
 @pytest.mark.parametrize(("platform", "kind"), [("cuda", "gpu"), ("tpu", "tpu")])
-@pytest.mark.parametrize("net", EVERY_LAYER)
-def test_everything_lowers(net, platform, kind, rng, gpu, loop_calls):
+@pytest.mark.parametrize(
+    ("net", "solver"), [*((net, "adam") for net in EVERY_LAYER), (EVERY_LAYER[1], "soap")]
+)
+def test_everything_lowers(net, solver, platform, kind, rng, gpu, loop_calls):
     def update(params, state, x, y, key):
         return jaxnn.update(net, adam, params, state, x, y, key=key)
 
     adam, params, (x, y) = optax.adam(1e-3), random_params(net, rng), random_data(net, rng, 20)
     gpu.platform, loop_calls.before = kind, lambda: 1 / 0
     with pytest.raises(ZeroDivisionError):
-        jaxnn.fit(net, x, y)
+        jaxnn.fit(net, x, y, solver=solver)
     ((loop, shared, stacked),) = loop_calls
     for function, arguments in [
         (jaxnn.forward, (net, params, x)),

@@ -65,6 +65,13 @@ def test_the_default_recipe_inside_the_callers_mesh():
 
 
 @in_child
+def test_soap_trains_as_well_as_on_one_device():
+    net, run = MLP((4, 8, 3), loss="cross_entropy"), {"solver": "soap", "epochs": 5}
+    result = jaxnn.fit(net, X, Y, mesh=make_mesh(4), **run)
+    assert error(result.history, jaxnn.fit(net, X, Y, **run).history) < 0.02
+
+
+@in_child
 @pytest.mark.parametrize(("rows", "batch_size"), [(3, 1), (10, 7)])
 def test_each_row_counts_once_in_batches_that_do_not_divide(rows, batch_size):
     run = {"batch_size": batch_size, "epochs": 1}

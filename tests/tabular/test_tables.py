@@ -381,6 +381,12 @@ def test_inputs_fade_out_gradually_with_more_levels():
     assert found[-1] < 100
 
 
+def test_missing_cells_do_not_add_inputs():
+    cells = [f"k{i}x" for i in range(1500)] * 3
+    whole, gappy = (recognise(as_table(frame(cells + [None] * n)))[0].one_hot for n in (0, 18_000))
+    assert abs(whole - gappy) <= 1
+
+
 @given(st.text(max_size=30) | st.from_regex(r"[\d:/., +TZ-]{1,25}", fullmatch=True))
 def test_any_text_is_read_or_refused_by_name(text):
     for first in ([1.5], DAYS, ["13/01/2020"], ["red"], ["1,5 kg"]):

@@ -41,6 +41,7 @@ def path(tmp_path):
     "options",
     [
         {},
+        {"solver": "soap"},
         {"validation": blobs(20, seed=1), "patience": 3, "epochs": 200, "learning_rate": 0.3},
         {
             "optimizer": optax.chain(
@@ -48,7 +49,7 @@ def path(tmp_path):
             )
         },
     ],
-    ids=["default", "early stopping", "keys and bfloat16 in the state"],
+    ids=["default", "soap", "early stopping", "keys and bfloat16 in the state"],
 )
 def test_a_resumed_run_ends_bit_for_bit_the_same(options, path):
     run, epochs = RUN | options, []
@@ -86,6 +87,7 @@ def one_changed(array):
         ({"sample_weight": Y + 1}, r"training data differs \(sample_weight\)"),
         ({"validation": (X, Y)}, "validation data differs"),
         ({"key": 1}, "key was"),
+        ({"solver": "soap"}, "solver was"),
         ({"batch_size": 8}, "batch_size was 16 and is now 8"),
         ({"epochs": 7}, "epochs was 6 and is now 7"),
         ({"learning_rate": 0.5}, "learning_rate was .* and is now 0.5"),
