@@ -16,7 +16,6 @@ _RULES = {
     "sklearn.MLPClassifier": ("guides/tables.md", 'The rules behind "auto"', '`"auto"` means'),
 }
 _RETURNED = {"Self": "The estimator.", "Axes": "The axes that it drew on."}
-_NUMBER = re.compile(r"\d[\d,.]*\d")
 
 
 class CompleteDocstrings(griffe.Extension):
@@ -51,12 +50,10 @@ def _items(item: griffe.Object, kind: str) -> list[Any]:
 
 
 def _add_rules(item: griffe.Object, page: str, heading: str, lead: str) -> None:
-    """Give each argument its default's rule from the guide, unless the docstring has told it."""
+    """Give each argument its default's rule from the guide."""
     rules = {name.split()[0]: [*row.values()][1] for name, row in table(page, heading).items()}
     for argument in _items(item, "parameters"):
-        rule, text = rules.get(argument.name, ""), argument.description
-        is_told = "By default" in text or set(_NUMBER.findall(text)) & set(_NUMBER.findall(rule))
-        if rule and not is_told:
+        if rule := rules.get(argument.name):
             rule = re.sub(r"\]\((.*?)\)", lambda m: f"]({_from_root(page, m[1])})", rule)
             argument.description += f" {lead}: {rule}."
 
