@@ -28,6 +28,8 @@ plugins:
       separator: '[\s\-.,:=()\[\]"`/]+'
   - markdown-exec:
       ansi: "off"
+  - autorefs:
+      link_titles: false
   - mkdocstrings:
       handlers:
         python:

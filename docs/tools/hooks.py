@@ -33,6 +33,9 @@ _BUTTON = """
 <a class="md-button" href="{}" download>Download this page as a notebook</a>
 </p>
 """
+# Names and spaces in listings, which have the text's own colour, and types that link nowhere.
+_PLAIN_SPAN = re.compile(r'<span (?:class="[nw]"|title="[\w.]+")>([^<]*)</span>')
+_UNUSED_CLASS = re.compile(r' class="(?:doc-section-item field-body|autorefs autorefs-internal)"')
 
 
 def _address(config: MkDocsConfig) -> str:
@@ -67,8 +70,9 @@ def on_page_markdown(markdown: str, page: Page, config: MkDocsConfig, files: Fil
     return markdown + _BUTTON.format(link)
 
 
-def on_page_content(html: str, page: Page, config: MkDocsConfig, files: Files) -> str:
-    """Drop the indentation outside listings. The reference's templates leave a great deal."""
+def on_post_page(html: str, page: Page, config: MkDocsConfig) -> str:
+    """Drop indentation and unused markup. The reference's templates leave a great deal."""
+    html = _PLAIN_SPAN.sub(r"\1", _UNUSED_CLASS.sub("", html))
     return re.sub(r"(?s)(<pre.*?</pre>)|\n\s+", lambda m: m[1] or "\n", html)
 
 
