@@ -12,7 +12,8 @@ SECTIONS = {
     "guides/training.md#choose-a-loss": "losses",
     "guides/training.md#the-default-recipe": "fit",
     "guides/training.md#when-training-diverges": "DivergenceError",
-    "guides/regularisation.md#layers": "MLP decay_mask layers.Norm layers.Running",
+    "guides/regularisation.md#layers": "MLP layers.Norm layers.Running",
+    "guides/regularisation.md#weight-decay": "decay_mask",
     "guides/regularisation.md#callbacks": "EpochReport",
     "guides/own-code.md#an-activation-or-a-loss": "Activation Loss",
     "guides/own-code.md#a-loop": "loss backprop update measure_batch_norm",
@@ -46,10 +47,10 @@ def title(section: str) -> str:
     """A page's title, and the heading that the anchor names."""
     page, _, anchor = section.partition("#")
     text = (DOCS / page).read_text(encoding="utf-8")
-    first, *others = re.findall(r"(?m)^#+ (?:\d+\. )?(.*)", text)
+    (first, _), *others = re.findall(r"(?m)^#+ (?:\d+\. )?(.*?)(?: \{ #([\w-]+) \})?$", text)
     if not anchor:
         return first
-    for heading in others:
-        if slugify(heading, "-") == anchor:
+    for heading, given in others:
+        if (given or slugify(heading, "-")) == anchor:
             return f"{first}: {heading}"
     raise LookupError(f"{page} has no heading with the anchor #{anchor}.")

@@ -108,10 +108,20 @@ def test_the_home_page_says_it_all_in_one_screen(width, browser):
     assert max(bottom for _, bottom in bottoms) < 640
 
 
+def first_result(browser, query):
+    """Search, and return the first result's links: its page, then its best sections."""
+    box, first = browser.find("[name=query]"), ".md-search-result__item:first-child > a"
+    box.click()
+    box.clear()
+    box.send_keys(query)
+    words = query.lower().split()
+    browser.wait(lambda: all(word in browser.text(f"{first} mark").lower() for word in words))
+    browser.settle()
+    return [link.removeprefix(browser.address) for link in browser.all(first, "e.href")]
+
+
 def test_search_puts_the_answer_first(browser):
     browser.open("", 1280)
-    box = browser.find("[name=query]")
-    first = ".md-search-result__item:first-child > a"  # a page, and its best sections
     for query, answer in {
         "dropout": "guides/regularisation/",
         "fit": "reference/#jaxnn.fit",
@@ -120,15 +130,34 @@ def test_search_puts_the_answer_first(browser):
         "cuda": "guides/devices/",
         "imbalanced": "guides/training/#imbalanced-classes",
         "softmax": "learn/softmax/",
+        "decay_mask": "reference/#jaxnn.decay_mask",
+        "gradient descent": "learn/descent/",
+        "delta rule": "learn/delta-rule/",
     }.items():
-        box.click()
-        box.clear()
-        box.send_keys(query)
-        browser.wait(lambda q=query: q.lower() in browser.text(f"{first} mark").lower())
-        browser.settle()
-        links = [re.sub(r"\?[^#]*", "", link) for link in browser.all(first, "e.href")]
-        assert browser.address + answer in links[:2], query
+        assert answer in first_result(browser, query)[:2], query
         assert not re.search(r"\\[a-z]{3}", browser.text(".md-search-result"))  # LaTeX
+
+
+@pytest.mark.parametrize(
+    ("query", "section"),
+    [
+        ("uncertainty", "guides/tables/#intervals"),
+        ("confidence", "guides/tables/#intervals"),
+        ("classification", "guides/tables/#targets"),
+        ("L2", "guides/regularisation/#weight-decay"),
+        ("weight decay", "guides/regularisation/#weight-decay"),
+        ("reproducible", "guides/training/#reproducible-results"),
+        ("pipeline", "guides/tables/#pipelines"),
+        ("GridSearchCV", "guides/tables/#pipelines"),
+        ("learning_rate", "guides/training/#settings"),
+        ("class_weight", "guides/training/#imbalanced-classes"),
+    ],
+)
+def test_a_word_of_the_field_leads_to_the_heading_that_has_it(query, section, browser):
+    browser.open("", 1280)
+    assert first_result(browser, query)[1] == section
+    browser.open(section)
+    assert query.lower() in browser.text(":target").lower()
 
 
 def test_examples_copy_without_their_prompts(browser):
