@@ -72,6 +72,7 @@ nav:
       - learn/jacobian.md
       - learn/gauss-newton.md
       - learn/error-bars.md
+      - learn/soap.md
       - learn/notation.md
   - Worksheet: learn/worksheet.md
   - Explorer: learn/explorer.md
@@ -80,6 +81,7 @@ nav:
       - guides/training.md
       - guides/regularisation.md
       - guides/surrogates.md
+      - guides/equations.md
       - guides/checkpoints.md
       - guides/large-data.md
       - guides/devices.md

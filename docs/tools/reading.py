@@ -22,6 +22,7 @@ SECTIONS = {
     "guides/building-block.md#a-policy-gradient": "pullback",
     "guides/building-block.md#fine-tuning-an-imported-network": "from_torch from_sklearn",
     "guides/devices.md#many-models-at-once": "fit_many",
+    "guides/equations.md": "fit_residuals",
     "guides/surrogates.md#error-bars": "laplace Posterior",
     "guides/surrogates.md#optimise-over-it": "jacobian",
     "guides/tables.md#what-becomes-of-each-column": "sklearn.MLPClassifier sklearn.MLPRegressor",
