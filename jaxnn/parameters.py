@@ -53,8 +53,8 @@ def init(
         net: The network.
         key: A JAX random key, or an integer seed.
         initializer: `"glorot"`, `"he"`, `"lecun"`, `"uniform"` or one of `jax.nn.initializers`.
-            By default He's before `relu` and its smooth relatives, LeCun's before `selu`, and
-            Glorot's before the rest.
+            By default He's before `relu`, its smooth relatives and `sin`, LeCun's before `selu`,
+            and Glorot's before the rest.
         dtype: float32, or float64 in JAX's x64 mode. All computation follows it.
 
     Examples:

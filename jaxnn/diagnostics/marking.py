@@ -75,9 +75,8 @@ def _read(grads: Any, right: dict[str, np.ndarray], depth: int) -> dict[str, np.
         if name not in right:
             raise ValueError(f"grads has {name}, but the network has only {', '.join(right)}.")
         mine, shape = as_array(f"grads ({name})", array).astype(np.float64), right[name].shape
-        if (mine.ndim < 2 or len(shape) < 2) and mine.squeeze().shape == right[
-            name
-        ].squeeze().shape:
+        is_vector = mine.ndim < 2 or len(shape) < 2
+        if is_vector and mine.squeeze().shape == right[name].squeeze().shape:
             mine = mine.reshape(shape)
         if shape not in (mine.shape, mine.T.shape):
             raise ValueError(f"In grads, {name} has the shape {mine.shape}, but needs {shape}.")

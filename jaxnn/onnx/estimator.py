@@ -54,11 +54,7 @@ def _with_forecast(
         row[forecast.dates] = values
         return graph.constant(row, float)
 
-    kinds, coding, encoder = (
-        preprocessor.columns,
-        preprocessor.target_encoding,
-        preprocessor.encoder,
-    )
+    _, kinds, coding, _, encoder = preprocessor
     phases = len(CYCLES) * sum(column.kind == "date" for column in kinds)
     width = len(kinds) + phases + len(coding.columns) * coding.table.shape[1]
     op, span = graph.op, forecast.last - forecast.first
@@ -109,7 +105,7 @@ def _values(graph: Graph, values: Values, z: str) -> ModelProto:
 
 
 def _matrix(graph: Graph, preprocessor: Preprocessor) -> str:
-    """As `columns.read` and `TargetEncoding.append` make it, in float64."""
+    """As `columns.read` and `Preprocessor.inputs` make it, in float64."""
     kinds, statistics = preprocessor.columns, preprocessor.target_encoding
     for j, column in enumerate(kinds):
         if column.kind == "text":
@@ -123,9 +119,7 @@ def _matrix(graph: Graph, preprocessor: Preprocessor) -> str:
         if not has_text and all(column.kind != "date" for column in kinds):
             return x
     read: dict[int, str] = {}
-    for j in preprocessor.used_columns() or [
-        0
-    ]:  # even a constant needs to know how many rows there are
+    for j in preprocessor.used_columns() or [0]:  # even a constant needs the number of rows
         is_category = kinds[j].kind == "category"
         if preprocessor.names is None:
             value = graph.columns(x, [j])

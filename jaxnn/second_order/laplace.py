@@ -154,7 +154,7 @@ def maximise_evidence(
     groups, targets = objective.coordinates.groups, objective.targets
     least = 1e-13 * objective.rows
     decay = np.full(groups.max() + 1, max(dispersion, least))
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(_MOST_ROUNDS):  # each failure raises the decay tenfold, so one will succeed
         try:
             inverse = system.inverse(decay[groups])
         except LinAlgError:

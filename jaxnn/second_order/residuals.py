@@ -115,8 +115,9 @@ class Residuals(Objective):
 
     @cached_property
     def even_weights(self) -> np.ndarray:
-        """Those that make the residuals equally sensitive (NTK balancing; Wang et al., 2022)."""
-        return 1 / np.where(self._sensitivities > 0, self._sensitivities, np.inf)
+        """Those that make every point equally sensitive (NTK balancing; Wang et al., 2022)."""
+        shares = np.concatenate([[t.weight.size / self.rows] * len(t.weight.T) for t in self.terms])
+        return shares / np.where(self._sensitivities > 0, self._sensitivities, np.inf)
 
     def first_not_finite(self) -> int | None:
         """The number of the first term whose value or gradient is not finite at the start."""

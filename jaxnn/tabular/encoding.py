@@ -18,6 +18,7 @@ from jaxnn.tabular.frames import Matrix, dense
 
 SOFT_LIMIT = 3.0  # of a scaled number
 COMPONENT_LIMIT = 4.0
+COSINE_SIZE = 0.6  # cosine k is multiplied by this over the root of k
 HUGE = 1e12  # a bound on scaled numbers, whose square does not overflow float32
 
 

@@ -11,6 +11,7 @@ from xxhash import xxh3_64_intdigest
 
 from jaxnn.checks.batches import blocks
 from jaxnn.tabular.cells import is_missing
+from jaxnn.tabular.encoding import runs
 from jaxnn.tabular.frames import Matrix, dense
 
 NEVER_USED = 255  # the bit mask of a row that no fold has trained on
@@ -122,8 +123,7 @@ def _stratified_order(strata: np.ndarray, rng: np.random.Generator) -> np.ndarra
     """Systematic sampling: an order in which any contiguous slice is a stratified sample."""
     sizes, shuffled = np.bincount(strata), rng.permutation(len(strata))
     grouped = shuffled[np.argsort(strata[shuffled], kind="stable")]
-    own = strata[grouped]
-    rank = np.arange(len(own)) - (np.cumsum(sizes) - sizes)[own]
+    own, rank = runs(sizes)
     line = grouped[np.argsort((rank + rng.random(len(sizes))[own]) / sizes[own])]
     return line[sizes[strata[line]] > 1]  # a class's only row is needed for training
 

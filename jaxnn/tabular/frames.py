@@ -25,7 +25,7 @@ def dense(matrix: Matrix) -> np.ndarray:
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
-class Values(NamedTuple):
+class ColumnData(NamedTuple):
     """One column: an array of numbers or times, or a list of cells.
 
     With an `index`, the list has the distinct cells, and row i holds `cells[index[i]]`.
@@ -36,7 +36,7 @@ class Values(NamedTuple):
     unit: str = ""  # of an array
     is_declared: bool = False  # a category, by its dtype
 
-    def distinct(self) -> "Values":
+    def distinct(self) -> "ColumnData":
         """Factorise a list of cells into its distinct ones and an index. An array is unchanged."""
         if self.index is not None or isinstance(self.cells, np.ndarray):
             return self
@@ -57,7 +57,7 @@ class Table(NamedTuple):
     def label(self, j: int) -> str:
         return column_label(j, self.names)
 
-    def values(self, j: int, as_cells: bool = False) -> Values:
+    def values(self, j: int, as_cells: bool = False) -> ColumnData:
         column = dense(self.data[:, [j]])[:, 0] if self.is_numeric else self.data[j]
         try:
             values = _values(column, as_cells)
@@ -161,30 +161,34 @@ def _of_columns(columns: list[Any], names: Names) -> Table:
     return Table(columns, names, (lengths.pop(), len(columns)))
 
 
-def _values(column: Any, as_cells: bool) -> Values:
+def _values(column: Any, as_cells: bool) -> ColumnData:
     """A column as an array if its dtype allows, unless `as_cells`; otherwise as a list of cells."""
     if not isinstance(column, nw.Series):
         if isinstance(column, np.ndarray) and column.dtype.kind in "biufmM" and not as_cells:
-            return Values(column, unit=cells.DURATION if column.dtype.kind == "m" else "")
-        return Values(list(column)) if len(column) <= _FEW_ROWS else Values(list(column)).distinct()
+            return ColumnData(column, unit=cells.DURATION if column.dtype.kind == "m" else "")
+        return (
+            ColumnData(list(column))
+            if len(column) <= _FEW_ROWS
+            else ColumnData(list(column)).distinct()
+        )
     dtype, library = column.dtype, column.implementation
     is_declared = dtype in (nw.Categorical, nw.Enum)
     could_be_array = not (as_cells or is_declared or dtype in _NOT_ARRAYS)
     if could_be_array and (array := column.to_numpy()).dtype.kind in "biufmM":
         is_zoned = getattr(dtype, "time_zone", None)
-        return Values(array, unit=cells.ZONED) if is_zoned else _values(array, False)
+        return ColumnData(array, unit=cells.ZONED) if is_zoned else _values(array, False)
     if library.is_pandas_like():  # narwhals has no factorize, which is ten times as fast as a loop
         index, found = column.to_native().factorize()
         distinct = found.tolist()
         if (index < 0).any():
             index, distinct = np.where(index < 0, len(distinct), index), [*distinct, None]
     else:
-        distinct, index, *_ = Values(column.to_list()).distinct()
+        distinct, index, *_ = ColumnData(column.to_list()).distinct()
     # A dtype may list values that no row holds yet. polars' Categorical lists other columns' too.
     if dtype == nw.Enum or (is_declared and not library.is_polars()):
         with suppress(AttributeError):  # an Arrow dictionary inside pandas lists none
             distinct += column.cat.get_categories().to_list()
-    return Values(distinct, index, is_declared=is_declared)
+    return ColumnData(distinct, index, is_declared=is_declared)
 
 
 def _spelling(name: Hashable) -> str:

@@ -11,7 +11,7 @@ from jaxnn.parameters import Params, draw_params
 from jaxnn.randomness import Seed
 from jaxnn.runtime.devices import is_on_cpu
 from jaxnn.tabular.classification import Classes
-from jaxnn.tabular.encoding import Encoder
+from jaxnn.tabular.encoding import COSINE_SIZE, Encoder
 from jaxnn.tabular.model import Task
 from jaxnn.tabular.optimizer import TableRecipe
 
@@ -103,14 +103,9 @@ def plan(task: Task) -> Plan:
     held_out = max(rows // 16, min(rows // 10, 40))
     if classifies:  # of a rare class, each fold should hold a few rows
         y = task.rows.y.astype(int)
-        rare = (
-            rows - np.bincount(y).max()
-            if y.ndim == 1
-            else np.minimum(y.sum(0), rows - y.sum(0)).sum()
-        )
-        held_out = max(
-            rows // 10, min(rows // 4, _RARE_A_FOLD * rows // max(rare, 1)) * (rows >= 10)
-        )
+        common = np.bincount(y).max() if y.ndim == 1 else np.maximum(y.sum(0), rows - y.sum(0))
+        enough = _RARE_A_FOLD * rows // max(np.sum(rows - common), 1)
+        held_out = max(rows // 10, min(rows // 4, enough) * (rows >= 10))
     held_out = min(MOST_HELD_OUT, held_out)
     if options.validation_fraction:
         held_out = math.ceil(rows * options.validation_fraction)
@@ -134,7 +129,7 @@ def _hidden_sizes(rows: int, encoder: Encoder) -> tuple[int, ...]:
 def _sized(own: Hyperparameters, task: Task, batch_size: int, epochs: int | None) -> TableRecipe:
     """Scale hyperparameters to this table. Without `epochs`, the learning rate does not decay."""
     encoder, rows = task.rows.x.encoder, len(task.rows.x)
-    cosines = own.cosines / 0.6 * encoder.frequency ** (0.5 - own.fading)  # undoes 0.6 / sqrt(k)
+    cosines = own.cosines / COSINE_SIZE * encoder.frequency ** (0.5 - own.fading)
     amplitude = task.is_shown * encoder.padded(own.numbers, cosines, 1, own.one_hot, own.components)
     deviations = amplitude * encoder.deviation
     variance, steps_an_epoch = _total_variance(deviations), math.ceil(rows / batch_size)

@@ -109,13 +109,8 @@ def _train(
 
     def as_model(trained: Trained) -> Model:
         history, seen = _history(trained, losses), seen_after(trained.folds)
-        parts = (
-            preprocessor,
-            task.targets,
-            _tempered(task, trained),
-            _errors(task, trained),
-            history,
-        )
+        ensemble, errors = _tempered(task, trained), _errors(task, trained)
+        parts = preprocessor, task.targets, ensemble, errors, history
         return Model(*parts, task.seed, seen, optimizer=trained.optimizer)
 
     model = None
@@ -142,10 +137,8 @@ def _check_can_go_on(options: Options, earlier: Model) -> None:
             'A warm start or partial_fit cannot change the loss to or from "poisson". '
             "Clone the estimator to start afresh."
         )
-    if options.hidden_sizes not in (None, net.sizes[1:-1]) or options.members not in (
-        None,
-        members,
-    ):
+    has_same_sizes = options.hidden_sizes in (None, net.sizes[1:-1])
+    if not (has_same_sizes and options.members in (None, members)):
         raise ValueError(
             f"The fitted ensemble has {members} members with the hidden sizes {net.sizes[1:-1]}, "
             "and cannot change shape. Clone it to start afresh."

@@ -7,7 +7,7 @@ import numpy as np
 from jaxnn.checks.batches import blocks
 from jaxnn.data.statistics import ColumnStatistics, block_statistics, median_and_distance
 from jaxnn.tabular.columns import Column
-from jaxnn.tabular.encoding import HUGE, SOFT_LIMIT, Encoder, runs, soft_clip
+from jaxnn.tabular.encoding import COSINE_SIZE, HUGE, SOFT_LIMIT, Encoder, runs, soft_clip
 from jaxnn.tabular.frames import Matrix, dense
 
 COSINES_IN_ALL = 128  # by default at least this many are shared among the numeric columns
@@ -61,7 +61,9 @@ def measure(
     knots, ranks = np.reshape(tables, (-1, 2, _KNOTS)).astype(np.float32).transpose(1, 2, 0).copy()
 
     # High frequencies start with small amplitudes, and so are learnt last.
-    factor = np.concatenate([np.ones(len(numeric)), 0.6 / np.sqrt(order + 1), np.ones(others)])
+    factor = np.concatenate(
+        [np.ones(len(numeric)), COSINE_SIZE / np.sqrt(order + 1), np.ones(others)]
+    )
     factor = np.pad(factor, (0, _room(len(factor)) - len(factor)))
     encoder = Encoder(
         *(numeric, coded, median, spread, *_with_margins(ends)),

@@ -110,13 +110,9 @@ def _members(task: Task, net: MLP, used: np.ndarray) -> list[tuple[np.ndarray, P
         has = np.array([np.any(params.layers[-1].w, 0) for params in each])
         has[0] |= ~has.any(0)
         has[~has.any(1)] = True
-        return [
-            (
-                every[own],
-                with_first_weights(_with_outputs(p, has.mean(0), own), p.layers[0].w[used]),
-            )
-            for p, own in zip(each, has, strict=True)
-        ]
+        each = [with_first_weights(params, params.layers[0].w[used]) for params in each]
+        pairs = zip(each, has, strict=True)
+        return [(every[own], _with_outputs(params, has.mean(0), own)) for params, own in pairs]
     if task.options.members:
         return [(every, None)] * task.options.members
     if len(every) > MOST_GROUPS:  # group those that a brief fit finds about equally hard

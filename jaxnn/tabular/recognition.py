@@ -10,7 +10,7 @@ from scipy import sparse
 
 from jaxnn.tabular import cells, text
 from jaxnn.tabular.columns import RARE, Column, Unreadable, in_unit
-from jaxnn.tabular.frames import Table, Values
+from jaxnn.tabular.frames import ColumnData, Table
 
 FEW_LEVELS = 20  # up to this many distinct values, any text is a fine category
 ONE_HOT_IN_ALL = 1024  # inputs, shared among the columns
@@ -52,7 +52,7 @@ def with_spellings(columns: list[Column], table: Table) -> list[Column]:
     ]
 
 
-def _spelt(column: Column, values: Values) -> Column:
+def _spelt(column: Column, values: ColumnData) -> Column:
     """The column, with any new spellings of its levels in `values` added."""
     written = {str(c): c for c in values.cells if not cells.is_missing(c)}
     others = written.keys() - {*column.levels, *column.spellings}
@@ -66,7 +66,7 @@ def _fair_share(wanted: list[int], total: int) -> int:
     return int(shares[np.minimum.outer(wanted, shares).sum(0) <= total].max(initial=FEW_LEVELS))
 
 
-def _with_inputs(column: Column, values: Values, most: int) -> Column:
+def _with_inputs(column: Column, values: ColumnData, most: int) -> Column:
     """Choose how many levels are one-hot encoded: fewer, the fewer rows the commonest cover."""
     if len(column.levels) <= most:
         return replace(column, one_hot=len(column.levels))
@@ -81,7 +81,7 @@ def _filled(matrix: np.ndarray) -> np.ndarray:
     return 1 - np.asarray(gaps) / len(matrix)
 
 
-def _recognise(values: Values, label: str) -> Column:
+def _recognise(values: ColumnData, label: str) -> Column:
     if isinstance(values.cells, np.ndarray):
         known = 1 - float(np.isnan(values.cells).mean())
         kind = "date" if values.cells.dtype.kind == "M" else "number"
@@ -148,7 +148,7 @@ def _are_codes(sample: list[Any]) -> bool:
     return len(endings) > 3
 
 
-def _counts(values: Values) -> Counter[str]:
+def _counts(values: ColumnData) -> Counter[str]:
     counts: Counter[str] = Counter()
     rows = np.bincount(values.index, minlength=len(values.cells)).tolist()
     for cell, count in zip(values.cells, rows, strict=True):
@@ -156,7 +156,7 @@ def _counts(values: Values) -> Counter[str]:
     return counts
 
 
-def _as_categories(values: Values) -> Column:
+def _as_categories(values: ColumnData) -> Column:
     """A category or free-text column. Of many undeclared levels, the rare ones are dropped."""
     counts, rows = _counts(values), len(values.index)
     least = 0 if values.is_declared or len(counts) <= FEW_LEVELS else 3

@@ -47,10 +47,8 @@ class TargetEncoding(NamedTuple):
         rows, terms = self._rows(matrix), np.c_[y, np.ones(len(y))] * weight[:, None]
         places = np.arange(len(y)).repeat(rows.shape[1]), rows.ravel()
         has = sparse.csr_array((np.ones(rows.size), places), (len(y), len(self.table)))
-        sums, encoded = (
-            self.sums + has[is_new].T @ terms[is_new],
-            np.empty((*rows.shape, terms.shape[1])),
-        )
+        sums = self.sums + has[is_new].T @ terms[is_new]
+        encoded = np.empty((*rows.shape, terms.shape[1]))
         mean = sums[:, :-1].sum(0) / sums[:, -1].sum()
         fold = np.random.default_rng(0).permutation(groups.max() + 1)[groups] % _FOLDS
         for own in (fold == k for k in range(_FOLDS)):

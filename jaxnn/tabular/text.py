@@ -42,7 +42,7 @@ def term_counts(table: Table, columns: Sequence[int]) -> sparse.csr_array:
     from sklearn.feature_extraction.text import HashingVectorizer  # slow to import
 
     vectoriser = HashingVectorizer(
-        preprocessor=lambda cell: cells.tidied(cell).casefold(),
+        preprocessor=str.casefold,
         token_pattern=_WORD,
         ngram_range=(1, 2),
         n_features=_HASHES,
@@ -56,7 +56,7 @@ def term_counts(table: Table, columns: Sequence[int]) -> sparse.csr_array:
 
 
 def _as_text(cell: object) -> str:
-    return "" if cells.is_missing(cell) else cells.as_category(cells.tidied(cell))
+    return "" if cells.is_missing(cell) else cells.tidied(cell)
 
 
 class TextModel(NamedTuple):

@@ -82,10 +82,12 @@ def time_to_reach(target, run, epochs, most_seconds=math.inf):
 
 
 def tuned(net, data, name):
-    """The rate and the batch size that do best in runs of about equal times."""
-    rates, epochs = (1e-3, 3e-3, 1e-2, 3e-2), {256: 3, 512: 5}
-    settings = itertools.product(rates, epochs)
-    return min(settings, key=lambda each: by_torch(net, data, name, each, 0, epochs[each[1]])[0])
+    """The best rate and batch size, in runs of about equal times and of a useful length."""
+    if name == "PyTorch":
+        settings = [(rate, 256, 15) for rate in (1e-3, 3e-3, 1e-2)]
+    else:
+        settings = [(rate, *size) for rate in (3e-3, 1e-2, 3e-2) for size in ((256, 8), (512, 13))]
+    return min(settings, key=lambda each: by_torch(net, data, name, each[:2], 0, each[2])[0])[:2]
 
 
 def smooth(options):
@@ -103,7 +105,9 @@ def smooth(options):
             times = [seconds, time_to_reach(target, partial(by_jaxnn, net, data, "soap", seed), 7)]
             for name, setting in settings.items():
                 run = partial(by_torch, net, data, name, setting, seed)
-                times.append(time_to_reach(target, run, 14 if name == "heavyball" else 100, 25))
+                # Only the quicker peer counts, so the second need run no longer than the first.
+                most = min(times[2:], default=30)
+                times.append(time_to_reach(target, run, 14 if name == "heavyball" else 40, most))
             rounds.append([target, *times])
         target, *times = np.exp(np.log(rounds).mean(0))
         ratios.append([times[0] / times[1], min(times[2:], default=np.nan) / times[1]])

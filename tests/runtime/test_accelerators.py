@@ -14,6 +14,7 @@ from support import SGD, assert_same, blobs, error, random_data, random_params
 import jaxnn
 from jaxnn import MLP, activations
 from jaxnn.runtime import members
+from jaxnn.runtime.prediction import outputs_of
 
 HIDDEN = list(activations.HIDDEN)
 EVERY_LAYER = [
@@ -207,6 +208,15 @@ def test_the_products_that_read_raw_inputs_are_exact(precision, platform, rng):
         products = [line for line in program.mlir_module().splitlines() if "hlo.dot_gen" in line]
         found = {("13x" in line, "HIGHEST" in line) for line in products}
         assert found == {(True, True), (False, precision == "highest")}
+
+
+@pytest.mark.parametrize("function", [outputs_of, jaxnn.jacobian])
+def test_predictions_and_slopes_are_exact_on_a_gpu(function, rng):
+    params, (x, _) = random_params(NET, rng), random_data(NET, rng, 5)
+    with jax.default_matmul_precision("default"):
+        program = jax.export.export(jax.jit(function), platforms=["cuda"])(NET, params, x)
+    products = re.findall("hlo.dot_gen.*", program.mlir_module())
+    assert {"HIGHEST" in product for product in products} == {True}
 
 
 def test_what_needs_float64_leaves_a_tpu_for_the_cpu(gpu):

@@ -256,3 +256,12 @@ def test_fits_on_several_threads_give_back_the_blas_threads():
 
 def blas_threads():
     return {p["num_threads"] for p in threadpoolctl.threadpool_info() if p["user_api"] == "blas"}
+
+
+@pytest.mark.parametrize("precise_rows", [1, 20])
+def test_a_few_very_precise_measurements_do_not_hide_the_rest(precise_rows, rng):
+    x, deviation = rng.uniform(-1, 1, (500, 2)), np.where(np.arange(500) < precise_rows, 5e-6, 0.05)
+    truth, net = np.sin(3 * x[:, 0]) * x[:, 1], MLP((2, 16, 1), activation="tanh")
+    y = rng.normal(truth, deviation)
+    params = jaxnn.fit(net, x, y, solver="lm", sample_weight=deviation**-2.0).params
+    assert (jaxnn.predict(net, params, x)[:, 0] - truth).std() < 0.03

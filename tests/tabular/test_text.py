@@ -9,8 +9,10 @@ import pytest
 from jaxnn.sklearn import MLPClassifier, MLPRegressor
 from jaxnn.tabular.frames import as_table
 from jaxnn.tabular.recognition import recognise
+from jaxnn.tabular.text import term_counts
 
 SMALL = {"hidden_layer_sizes": 16, "n_members": 1, "max_iter": 10, "random_state": 0}
+CAFE = "café au lait"
 ENGLISH = "awful great the a film plot was and very actor story"
 
 
@@ -64,3 +66,16 @@ def test_later_calls_keep_the_words_and_learn_more(rng):
 def test_identifiers_are_no_text(cell):
     (column,) = recognise(as_table({"id": [cell(i) for i in range(200)]}))
     assert (column.kind, column.levels) == ("category", ())
+
+
+def test_bytes_are_read_as_the_text_that_they_hold():
+    text, as_bytes = (term_counts(as_table({"a": [cell]}), [0]) for cell in (CAFE, CAFE.encode()))
+    assert text.nnz == 5
+    assert (text != as_bytes).nnz == 0
+
+
+def test_a_text_column_that_goes_empty_is_warned_of(rng):
+    x, y = reviews(ENGLISH, 200, rng)
+    model = MLPClassifier(**SMALL).fit(x, y)
+    with pytest.warns(UserWarning, match="review"):
+        model.predict(x.assign(review=None))
