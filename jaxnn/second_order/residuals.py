@@ -11,6 +11,7 @@ from jax import Array
 from jax.tree_util import Partial
 from jaxtyping import PyTree
 
+from jaxnn.checks.arrays import NumArray
 from jaxnn.checks.batches import as_host_batch, check_finite
 from jaxnn.data.dataset import Dataset
 from jaxnn.data.scaling import InputScaling
@@ -90,8 +91,12 @@ class Residuals(Objective):
         """Each block's Jacobian (rows, residuals, weights), its `Term.weight` and its outputs."""
         model = self.net, self.coordinates.scaling.inputs, self._at(weights)
         for block, rows, own in self._blocks(len(weights)):
-            matrix = self.coordinates.gradient(*_jacobian(*model, block), axes=2)
-            yield matrix[:rows], block.weight[:rows], own
+            grads, by_unknowns = _jacobian(*model, block)
+            yield (
+                self.coordinates.gradient(grads, by_unknowns, axes=2)[:rows],
+                block.weight[:rows],
+                own,
+            )
 
     def jacobians(self, weights: np.ndarray, output_weights: np.ndarray) -> Iterator[Jacobian]:
         starts = np.flatnonzero(np.diff(self.coordinates.groups)) + 1
@@ -115,9 +120,8 @@ class Residuals(Objective):
 
     @cached_property
     def even_weights(self) -> np.ndarray:
-        """Those that make every point equally sensitive (NTK balancing; Wang et al., 2022)."""
-        shares = np.concatenate([[t.weight.size / self.rows] * len(t.weight.T) for t in self.terms])
-        return shares / np.where(self._sensitivities > 0, self._sensitivities, np.inf)
+        """Those that make the residuals equally sensitive (NTK balancing; Wang et al., 2022)."""
+        return 1 / np.where(self._sensitivities > 0, self._sensitivities, np.inf)
 
     def first_not_finite(self) -> int | None:
         """The number of the first term whose value or gradient is not finite at the start."""
@@ -169,11 +173,11 @@ def _errors(fitted: Array, u: Partial, _: Array, x: Array, targets: Array) -> Ar
 
 
 def _at_row(
-    net: MLP, inputs: InputScaling, function: Partial, variables: Variables, row: Sequence[Array]
+    net: MLP, inputs: InputScaling, function: Partial, variables: Variables, row: Sequence[NumArray]
 ) -> Array:
     def u(point: Array) -> Array:
-        x = jnp.asarray(point, float)
-        return with_axes_of(x, run_layers(net, variables[0], inputs.apply(as_matrix(x)))[-1].a)
+        scaled = jnp.asarray(inputs.apply(as_matrix(x := jnp.asarray(point, float))))
+        return with_axes_of(x, run_layers(net, variables[0], scaled)[-1].a)
 
     return function(u, variables[1], *row)
 

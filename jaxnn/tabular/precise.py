@@ -1,7 +1,8 @@
 """`MLPRegressor(solver="lm")`: a few fits on all the rows, chosen by their leave-one-out errors."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from jaxnn.checks.batches import Batch, blocks
 from jaxnn.layers import Layer
 from jaxnn.network import MLP
-from jaxnn.parameters import Params, with_first_weights, with_layers
+from jaxnn.parameters import Params, from_weights, with_first_weights, with_layers
 from jaxnn.runtime import members
 from jaxnn.runtime.prediction import predict
 from jaxnn.second_order.gauss_newton import check_size
@@ -17,6 +18,7 @@ from jaxnn.second_order.laplace import row_leverages
 from jaxnn.tabular.encoding import Encoder, take
 from jaxnn.tabular.ensemble import Ensemble
 from jaxnn.tabular.model import Task, Trained
+from jaxnn.tabular.regression import Values
 from jaxnn.training.driver import FitResult
 from jaxnn.training.fitting import fit
 
@@ -78,13 +80,14 @@ def train(task: Task) -> Trained:
         return rows._replace(x=np.vstack([rows.x[b][:, used] for b in blocks(*rows.x.shape)]))
 
     rows, validation = narrowed(task.rows), task.validation and narrowed(task.validation)
+    weight = np.ones(len(rows.y)) if rows.weight is None else rows.weight
     dense, fits, plan = task._replace(rows=rows, validation=validation), list[_Fit](), []
     try:
         for member, (outputs, start) in enumerate(plan := _members(dense, narrow, used)):
             count = max(1, _TARGETS_IN_ALL // rows.y[:, outputs].size)
             for each in [start] if start else STARTS[:count]:
-                new = _fit(dense, narrow, outputs, each, task.seed + member)
-                fits[member:] = [min(*fits[member:], new, new, key=lambda f: abs(f.errors).mean())]
+                tried = *fits[member:], _fit(dense, narrow, outputs, each, task.seed + member)
+                fits[member:] = [min(tried, key=lambda found: (weight @ abs(found.errors)).sum())]
     except KeyboardInterrupt as stop:
         unfinished = vars(stop).pop("result", None)
         if not fits and unfinished and unfinished.epoch and plan:
@@ -95,10 +98,10 @@ def train(task: Task) -> Trained:
     if not task.options.early_stopping or len(rows.y) < 10:  # as the other solver: no intervals
         return trained
     z, errors = trained.ensemble.mean_z(task.rows.x), np.zeros(rows.y.shape)
-    for each in fits:
-        errors[:, each.outputs] = each.errors
-    as_if_new = np.asarray(net.plan[-1].activation.function(z)) + errors
-    weight = np.ones(len(z)) if rows.weight is None else rows.weight
+    for found in fits:
+        errors[:, found.outputs] = found.errors
+    assert isinstance(task.targets, Values)
+    as_if_new = task.targets.activate(z) + errors
     return trained._replace(held_out=(z, Batch(task.rows.x, as_if_new, weight)))
 
 
@@ -106,13 +109,16 @@ def _members(task: Task, net: MLP, used: np.ndarray) -> list[tuple[np.ndarray, P
     """Each one's outputs, and where it goes on from. A hard output would spoil easy ones."""
     every = np.arange(net.sizes[-1])
     if task.start:
-        each = [members.take(task.start.stacked, i) for i in range(task.start.size)]
+        stacked = jax.device_get(task.start.stacked)
+        each: list[Any] = [members.take(stacked, i) for i in range(task.start.size)]
         has = np.array([np.any(params.layers[-1].w, 0) for params in each])
-        has[0] |= ~has.any(0)
+        has[0] |= ~has.any(0)  # Ctrl-C may have left outputs without a member
         has[~has.any(1)] = True
         each = [with_first_weights(params, params.layers[0].w[used]) for params in each]
-        pairs = zip(each, has, strict=True)
-        return [(every[own], _with_outputs(params, has.mean(0), own)) for params, own in pairs]
+        return [
+            (every[own], _with_last(p, (p.layers[-1].w * has.mean(0))[:, own], p.layers[-1].b[own]))
+            for p, own in zip(each, has, strict=True)
+        ]
     if task.options.members:
         return [(every, None)] * task.options.members
     if len(every) > MOST_GROUPS:  # group those that a brief fit finds about equally hard
@@ -121,29 +127,26 @@ def _members(task: Task, net: MLP, used: np.ndarray) -> list[tuple[np.ndarray, P
     return [(np.sort(group), None) for group in np.array_split(every, min(len(every), MOST_GROUPS))]
 
 
-def _with_outputs(params: Params, factor: np.ndarray, kept: np.ndarray) -> Params:
-    w, b, _ = params.layers[-1]
-    last = Layer(np.float32(w * factor[None])[:, kept], np.asarray(b)[kept])
-    return with_layers(params, {len(params.layers) - 1: last})
+def _with_last(params: Params, w: Any, b: Any) -> Params:
+    return with_layers(params, {len(params.layers) - 1: Layer(w.astype(np.float32), b)})
 
 
 def _fit(task: Task, net: MLP, outputs: np.ndarray, start: Params | Start | None, key: int) -> _Fit:
     net, options = replace(net, sizes=(*net.sizes[:-1], len(outputs))), task.options
-    (x, y, weight), validation = (
-        r and r._replace(y=r.y[:, outputs]) for r in (task.rows, task.validation)
-    )
+    x, y, weight = task.rows._replace(y=task.rows.y[:, outputs])
+    validation = task.validation and task.validation._replace(y=task.validation.y[:, outputs])
+    run = partial(fit, net, x, y, solver="lm", sample_weight=weight)
     if isinstance(start, Start):
-        start = _drawn(net, start, Batch(x, y, weight), key)
-    result = fit(
-        net,
-        x,
-        y,
-        solver="lm",
+        size, last_layer_first = start
+        start = _drawn(net, size, key)
+        if last_layer_first:
+            hidden = range(len(net.plan) - 1)
+            start = run(params=start, frozen=hidden, epochs=20, weight_decay=1e-7).params
+    result = run(
         epochs=options.epochs,
         weight_decay=options.weight_decay,
         params=start,
         key=key,
-        sample_weight=weight,
         validation=validation,
         patience=validation and options.patience,
         progress=options.verbose,
@@ -154,26 +157,14 @@ def _fit(task: Task, net: MLP, outputs: np.ndarray, start: Params | Start | None
     return _Fit(outputs, result, errors)
 
 
-def _drawn(net: MLP, start: Start, rows: Batch, key: int) -> Params:
+def _drawn(net: MLP, first_size: float, key: int) -> Params:
     """Random weights for standardised inputs and targets, with the units' phases spread out."""
-    rng, layers = np.random.default_rng(key), []
+    rng, weights, biases = np.random.default_rng(key), [], []
     for plan in net.plan:
-        size = 0.1 if plan is net.plan[-1] else 1 if layers else start.size
-        w = rng.normal(0, size / plan.inputs**0.5, (plan.inputs, plan.outputs))
-        b = rng.uniform(-1, 1, plan.outputs) * (size if layers else np.pi / 2)
-        layers.append(Layer(np.float32(w), np.float32(b)))
-    if not start.last_layer_first:
-        return Params(tuple(layers))
-    x, y, weight = rows
-    brief = {
-        "epochs": 20,
-        "weight_decay": 1e-7,
-        "frozen": range(len(layers) - 1),
-        "progress": False,
-    }
-    return fit(
-        net, x, y, solver="lm", params=Params(tuple(layers)), sample_weight=weight, **brief
-    ).params
+        size = 0.1 if plan is net.plan[-1] else 1 if plan.number else first_size
+        weights.append(rng.normal(0, size / plan.inputs**0.5, (plan.inputs, plan.outputs)))
+        biases.append(rng.uniform(-1, 1, plan.outputs) * (size if plan.number else np.pi / 2))
+    return from_weights(net, weights, biases, dtype=np.float32)
 
 
 def _trained(net: MLP, used: np.ndarray, fits: list[_Fit]) -> Trained:
@@ -185,8 +176,7 @@ def _trained(net: MLP, used: np.ndarray, fits: list[_Fit]) -> Trained:
     for (outputs, result, _), b in zip(fits, biases, strict=True):
         last = np.zeros((len(result.params.layers[-1].w), len(b)), np.float32)
         last[:, outputs] = np.asarray(result.params.layers[-1].w) / has.mean(0)[outputs]
-        params = with_layers(result.params, {len(net.plan) - 1: Layer(last, b)})
-        first = np.zeros(net.sizes[:2], np.float32)
+        params, first = _with_last(result.params, last, b), np.zeros(net.sizes[:2], np.float32)
         first[used] = params.layers[0].w
         each.append(with_first_weights(params, first))
     ensemble = Ensemble(net, jax.device_put(members.stack(each)), np.arange(len(each)))

@@ -17,6 +17,7 @@ from jaxnn.parameters import Params
 from jaxnn.runtime import members
 from jaxnn.runtime.devices import using_float64
 from jaxnn.runtime.prediction import outputs_of
+from jaxnn.second_order import levenberg_marquardt as lm
 from jaxnn.second_order.coordinates import Coordinates
 from jaxnn.second_order.residuals import Residuals
 from jaxnn.second_order.rows import open_rows
@@ -27,7 +28,8 @@ from jaxnn.training.settings import Settings, checked
 from jaxnn.training.state import EarlyStopping, TrainState
 
 _NAME = "fit_residuals"
-_BALANCED = 0.9  # the share of the iterations that may have the balanced weights
+_STEEPNESS = 0.3  # of `fit`'s first layer. From steeper ones, a shock can hide between the points
+_BALANCED = 0.9  # the share of the iterations that may have the terms balanced
 
 
 def fit_residuals(
@@ -76,7 +78,7 @@ def fit_residuals(
     data = open_rows(net, settings.dtype, (points, np.zeros((len(points), net.sizes[-1])), None))
 
     def objective(scaling: Scaling) -> Residuals:
-        first = full_batch.first_params(net, settings, scaling)
+        first = full_batch.first_params(net, settings, scaling, _STEEPNESS)
         return Residuals(net, data, Coordinates(first, scaling, (), constants.guesses), own, _NAME)
 
     scaling = measure_scaling(net, data)._replace(output_scale=np.ones(net.sizes[-1]))
@@ -105,9 +107,8 @@ def _with_output_scale(objective: Residuals, points: np.ndarray) -> Scaling:
     """
     old, scaling = objective.coordinates, objective.coordinates.scaling
     *hidden, last = old.like.layers
-    new = Coordinates(
-        Params((*hidden, jax.tree.map(np.zeros_like, last))), scaling, (), old.guesses
-    )
+    zeroed = Params((*hidden, jax.tree.map(np.zeros_like, last)))
+    new = Coordinates(zeroed, scaling, (), old.guesses)
     flat = Residuals(objective.net, objective.data, new, objective.terms, _NAME)
     with flat.computing():
         gradient = flat.evaluate(new.start, new.start, flat.even_weights).gradient
@@ -123,29 +124,39 @@ def _with_output_scale(objective: Residuals, points: np.ndarray) -> Scaling:
 
 
 class _Continuation(full_batch.LevenbergMarquardt):
-    """Solves with the terms balanced first, and from there with the user's own loss.
+    """Solves with the terms balanced first, or a huge one would leave the others no room to move.
 
-    A term that is far larger than the others would otherwise leave them no room to move.
+    If a residual remains, it goes back to the corner of the L-curve (Reginska's rule), since later
+    iterations fit noise by spikes between the points. A few on the user's own loss end the run.
     """
 
     objective: Residuals
+    corner: tuple[float, lm.State] | None = None  # the least squared residual times weight norm
+    is_balanced = True
 
     def step(
         self, state: TrainState, most_epochs: int, active: np.ndarray, tick: Callable[[int], object]
     ) -> tuple[TrainState, np.ndarray]:
         state, loss = super().step(state, most_epochs, active, tick)
-        own = state.opt_state
-        if own.iteration[0] % 4 == 0 and self._is_finer_than_dtype(state):
-            return state._replace(converged=np.array([True])), loss
-        is_due = state.converged[0] or own.iteration[0] >= _BALANCED * (self.settings.epochs or 0)
-        if is_due and np.ptp(weights := own.output_weights):
-            equal = np.full_like(weights, np.exp(np.log(weights[weights > 0]).mean()))
-            own = own._replace(output_weights=equal, residual_norms=own.residual_norms * np.nan)
-            return state._replace(opt_state=own, converged=np.array([False])), loss
-        return state, loss
+        own, is_done = state.opt_state, self._is_finer_than_dtype(state)
+        if is_done or not self.is_balanced:
+            is_done |= not np.isnan(own.residual_norms).any()  # the window has filled again
+            return state._replace(converged=np.array([is_done])), loss
+        here = own.residual_norms[0, -1] * np.linalg.norm(own.weights), own
+        self.corner = min(self.corner or here, here, key=lambda pair: pair[0])
+        if state.converged[0] or state.epoch + 1 >= _BALANCED * (self.settings.epochs or 0):
+            own, self.is_balanced = self.corner[1], False
+            mean = np.exp(np.log(np.where(own.output_weights, own.output_weights, 1)).mean())
+            own = own._replace(
+                output_weights=np.full_like(own.output_weights, mean),
+                residual_norms=np.full_like(own.residual_norms, np.nan),
+            )
+        return state._replace(opt_state=own, converged=np.array([False])), loss
 
     def _is_finer_than_dtype(self, state: TrainState) -> bool:
         """Whether rounding the weights, as `state.params` does, adds a tenth to the residuals."""
+        if state.epoch % 4 != 3:  # it costs a pass over the points
+            return False
         objective, (own, params) = self.objective, members.take((state.opt_state, state.params), 0)
         old = objective.coordinates
         rounded = Coordinates(params, old.scaling, (), old.guesses).start

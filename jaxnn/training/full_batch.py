@@ -114,7 +114,7 @@ class LevenbergMarquardt:
         return jax.tree.map(lambda leaf: np.asarray(leaf)[None], (params, own))
 
 
-def first_params(net: MLP, settings: Settings, scaling: Scaling) -> Params:
+def first_params(net: MLP, settings: Settings, scaling: Scaling, steepness: float = 1) -> Params:
     """The user's, or random weights whose units bend all over the inputs' range.
 
     With few inputs, each unit is also steep enough to have a part of the range to itself, as
@@ -130,6 +130,6 @@ def first_params(net: MLP, settings: Settings, scaling: Scaling) -> Params:
             b[:] = rng.uniform(-1, 1, len(b))
         if b is not None and number == 0:
             slope = 0.7 * len(b) ** (1 / inputs)  # for inputs between -1 and 1, not standardised
-            w *= max(1, slope / np.sqrt(3) / np.linalg.norm(w, axis=0).mean())
-            b *= max(1, slope)
+            w *= steepness * max(1, slope / np.sqrt(3) / np.linalg.norm(w, axis=0).mean())
+            b *= steepness * max(1, slope)
     return in_float64(scaling.start(params))

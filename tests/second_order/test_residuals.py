@@ -78,6 +78,14 @@ def test_terms_that_conflict_end_at_the_least_plain_sum_and_report_it():
     assert result.history["loss"][-1] == pytest.approx(0.9, 1e-5)
 
 
+def test_noisy_sensors_are_not_met_by_spikes_between_the_points(rng):
+    ((_, inside), edges), sensors = HEAT.terms(), rng.random((20, 2))
+    terms = [(heat, inside), edges, (measured, sensors, rng.normal(HEAT.truth(sensors), 0.01))]
+    result = jaxnn.fit_residuals(HEAT.net, terms, unknowns={"diffusivity": 1.0})
+    assert abs(result.unknowns["diffusivity"] / 0.4 - 1) < 0.02
+    assert HEAT.error(lambda points: jaxnn.predict(HEAT.net, result.params, points)) < 0.02
+
+
 def test_an_unknown_may_be_an_array():
     def line(u, t, ends):
         return u(t) - ends[0] - (ends[1] - ends[0]) * t
@@ -175,7 +183,7 @@ def test_the_reported_loss_is_that_of_the_values():
     run = {"solver": "lm", "jacobian": SLOPES, "sample_weight": (weight := np.arange(15.0))}
     params = jaxnn.fit(WIDE, X, Y, epochs=1, **run).params
     reported = jaxnn.fit(WIDE, X, Y, epochs=2, **run).history["loss"][1]
-    assert reported == pytest.approx(jaxnn.loss(WIDE, params, X, Y, sample_weight=weight), 1e-3)
+    assert error(reported, jaxnn.loss(WIDE, params, X, Y, sample_weight=weight)) < 1e-3
 
 
 def test_a_checkpoint_knows_its_derivatives(tmp_path):
