@@ -37,26 +37,26 @@ def step_times() -> str:
 
 
 def first_screen() -> str:
-    speeds = _numbers(_STEPS, "Fastest peer ÷ jaxnn", _WORKLOADS)
+    """One figure for each thing that jaxnn is for, with its condition."""
     ours, catboost = _numbers(_SCORES, "Score", ("jaxnn", "CatBoost"))
-    one_row, theirs = _numbers("Predictions", "One row", ("jaxnn.predict", "scikit-learn"))
+    (sooner,) = _numbers("SOAP", "Adam ÷ SOAP", ("geometric mean",))
     headlines = {
-        "time-for-a-step": (
-            f"{speeds.min():.1f}–{speeds.max():.1f}×",
-            "the CPU training speed of the best of PyTorch, Keras and scikit-learn",
+        "learn/autodiff/#the-check": (
+            "13 digits",
+            "<i>Learn backpropagation</i> by hand: it matches jax.grad this far, in float64",
         ),
-        "the-estimators-on-real-tables": (
+        "figures/#soap": (
+            f"{sooner:.0f}× sooner",
+            "<i>Train emulators</i> to Adam's error, on the 3 CPU tasks that we tuned on",
+        ),
+        "figures/#the-estimators-on-real-tables": (
             f"{ours / catboost:.2f}×",
-            "CatBoost's error on real tables, both untuned",
-        ),
-        "predictions": (
-            f"{one_row:g} µs",
-            f"to predict one row, where scikit-learn takes {theirs:g}",
+            "<i>Fit tables</i> with this share of CatBoost's error, on the 23 that we tuned on",
         ),
     }
     links = "".join(
-        f'<a href="figures/#{anchor}"><b>{number}</b> {meaning}</a>'
-        for anchor, (number, meaning) in headlines.items()
+        f'<a href="{address}"><b>{number}</b> {meaning}</a>'
+        for address, (number, meaning) in headlines.items()
     )
     return f'{_picture()}<div class="headlines">{links}</div>'
 

@@ -145,13 +145,15 @@ class _Continuation(full_batch.LevenbergMarquardt):
         here = own.residual_norms[0, -1] * np.linalg.norm(own.weights), own
         self.corner = min(self.corner or here, here, key=lambda pair: pair[0])
         if state.converged[0] or state.epoch + 1 >= _BALANCED * (self.settings.epochs or 0):
-            own, self.is_balanced = self.corner[1], False
+            own, self.is_balanced = members.take(self.corner[1], 0), False
             mean = np.exp(np.log(np.where(own.output_weights, own.output_weights, 1)).mean())
             own = own._replace(
                 output_weights=np.full_like(own.output_weights, mean),
                 residual_norms=np.full_like(own.residual_norms, np.nan),
             )
-        return state._replace(opt_state=own, converged=np.array([False])), loss
+            params, own = self._stacked(own)
+            state = state._replace(params=params, opt_state=own, converged=np.array([False]))
+        return state, loss
 
     def _is_finer_than_dtype(self, state: TrainState) -> bool:
         """Whether rounding the weights, as `state.params` does, adds a tenth to the residuals."""

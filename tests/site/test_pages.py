@@ -104,7 +104,8 @@ def test_the_home_page_says_it_all_in_one_screen(width, browser):
         ".hero :is(.figure, a)", "[e.textContent, e.getBoundingClientRect().bottom]"
     )
     assert {"Guides", "Reference"} < {text for text, _ in bottoms}
-    assert len(browser.all(".headlines b")) == 3
+    uses = browser.all(".headlines i", "e.textContent")
+    assert uses == ["Learn backpropagation", "Train emulators", "Fit tables"]
     assert max(bottom for _, bottom in bottoms) < 640
 
 
