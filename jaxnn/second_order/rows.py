@@ -44,7 +44,7 @@ def _with_capped_weights(data: Dataset) -> Dataset:
 
 
 def _weights(batch: Batch) -> np.ndarray:
-    return np.ones(len(batch.x)) if batch.weight is None else batch.weight
+    return np.ones(len(batch.x)) if batch.weight is None else batch.weight.astype(float)
 
 
 def block_rows(net: MLP, rows: int) -> int:
