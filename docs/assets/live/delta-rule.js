@@ -35,7 +35,6 @@ export const ACTIVATIONS = {
     (z) => z * tanh(softplus(z)),
     (z) => tanh(softplus(z)) + z * (1 - tanh(softplus(z)) ** 2) * sigmoid(z),
   ],
-  sin: [Math.sin, Math.cos],
 };
 
 function logSoftmax(z) {
