@@ -86,12 +86,14 @@ def in_order(name: str, data: Any, wanted: Names) -> Any:
     return data
 
 
-def place(index: Sequence[int], columns: Names = None, first_row: int = 0) -> str:
+def place(
+    index: Sequence[int | np.integer] | np.ndarray, columns: Names = None, first_row: int = 0
+) -> str:
     """Say where an index points: "row 3, column 1 ('age')"."""
     if len(index) not in (1, 2):
         return f"position {tuple(map(int, index))}"
     row = f"row {first_row + index[0]}"
-    return row if len(index) == 1 else f"{row}, {column_label(index[1], columns)}"
+    return row if len(index) == 1 else f"{row}, {column_label(int(index[1]), columns)}"
 
 
 def column_label(column: int, columns: Names) -> str:

@@ -104,7 +104,7 @@ def plan(task: Task) -> Plan:
     if classifies:  # of a rare class, each fold should hold a few rows
         y = task.rows.y.astype(int)
         common = np.bincount(y).max() if y.ndim == 1 else np.maximum(y.sum(0), rows - y.sum(0))
-        enough = _RARE_A_FOLD * rows // max(np.sum(rows - common), 1)
+        enough = _RARE_A_FOLD * rows // max(int(np.sum(rows - common)), 1)
         held_out = max(rows // 10, min(rows // 4, enough) * (rows >= 10))
     held_out = min(MOST_HELD_OUT, held_out)
     if options.validation_fraction:

@@ -171,7 +171,7 @@ def _trained(net: MLP, used: np.ndarray, fits: list[_Fit]) -> Trained:
     """Give the members all the inputs and outputs, so that their mean is each output's own fit."""
     has = np.array([np.isin(np.arange(net.sizes[-1]), each.outputs) for each in fits])
     biases, each = np.zeros(has.shape, np.float32), []
-    biases[has] = np.concatenate([f.result.params.layers[-1].b for f in fits])
+    biases[has] = np.hstack([np.asarray(f.result.params.layers[-1].b) for f in fits])
     biases = np.where(has, biases, biases.sum(0) / has.sum(0).clip(1)).astype(np.float32)
     for (outputs, result, _), b in zip(fits, biases, strict=True):
         last = np.zeros((len(result.params.layers[-1].w), len(b)), np.float32)
