@@ -58,6 +58,10 @@ class Loss:
         by_name("kind of targets", self.targets, KINDS)
 
     @property
+    def classifies(self) -> bool:
+        return self.targets in ("classes", "probabilities")
+
+    @property
     def is_robust(self) -> bool:
         """Whether it may pass outlying targets by. A squared error has to reach them."""
         return self.targets == "values" and self.name not in ("mse", "half_sse")

@@ -143,7 +143,7 @@ class MLP:
                 "Softmax over one output is always 1, so nothing could be learnt. Give "
                 "'cross_entropy' one output a class, or use loss='binary_cross_entropy'."
             )
-        if self.label_smoothing and self.objective.targets not in ("classes", "probabilities"):
+        if self.label_smoothing and not self.objective.classifies:
             raise ValueError(
                 "label_smoothing needs the loss 'cross_entropy' or 'binary_cross_entropy', "
                 f"not {self.objective.name!r}."

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import jaxnn
 from jaxnn import MLP, activations
-from jaxnn.parameters import blank_params
+from jaxnn.parameters import blank_params, named_leaves
 
 TOLERANCE = {np.float32: 1e-4, np.float64: 1e-10}
 ANY_OUTPUT = ["mse", "half_sse", "mae", "huber", "quantile"]
@@ -93,10 +93,23 @@ def autodiff_error(net, params, x, y, **options):
     return np.max([error(value, true_value), error(grads, true_grads)])
 
 
+def by_weights(jacobian):
+    """Autodiff's Jacobian by the parameters as one matrix, without the running statistics."""
+    leaves = [leaf for name, leaf in named_leaves(jacobian).items() if "running" not in name]
+    return np.concatenate([np.reshape(leaf, (np.prod(leaf.shape[:2]), -1)) for leaf in leaves], 1)
+
+
 def assert_same(result, other):
     """Two results of `fit` agree bit for bit."""
     np.testing.assert_array_equal(flat(result.params), flat(other.params))
     assert (result.history, result.epoch) == (other.history, other.epoch)
+
+
+def assert_close(result, other, tolerance=1e-5):
+    """Two results of `fit` agree but for rounding."""
+    assert result.epoch == other.epoch
+    assert error(result.params, other.params) < tolerance
+    assert error(result.history, other.history) < tolerance
 
 
 SUM = jaxnn.Loss("sum", lambda a, y: a.sum(-1), lambda a, y: jnp.ones_like(a))

@@ -44,6 +44,10 @@ class Batch(NamedTuple):
     y: Any
     weight: Any = None
 
+    @property
+    def weight_or_ones(self) -> np.ndarray:
+        return np.ones(len(self.y)) if self.weight is None else np.asarray(self.weight, float)
+
 
 def as_inputs(net: Network, x: Any) -> Any:
     """Return the `x` given to a pure function as an array: (..., inputs)."""

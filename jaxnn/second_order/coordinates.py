@@ -37,7 +37,7 @@ class Coordinates:
         self.origin = self._flat(origins, self.guesses)
         self.unit = self._flat(units, np.where(self.guesses, abs(self.guesses), 1))
         self.size = len(self.unit)
-        self.start = (self._flat(self.like.layers, self.guesses) - self.origin) / self.unit
+        self.start = self.weights(self.like, self.guesses)
 
     def _arrays(self, layers: Sequence[Layer]) -> list[PyTree]:
         return [array for i in self.free for array in _learnt(layers[i])]
@@ -46,6 +46,9 @@ class Coordinates:
         """The learnt arrays end to end. Their first `axes` stay as they are."""
         arrays = map(np.asarray, [*self._arrays(layers), unknowns])
         return np.concatenate([array.reshape(*array.shape[:axes], -1) for array in arrays], -1)
+
+    def weights(self, params: Params, unknowns: ArrayLike) -> np.ndarray:
+        return (self._flat(params.layers, unknowns) - self.origin) / self.unit
 
     def params(self, weights: np.ndarray) -> Params:
         params, values, start = in_float64(self.like), self.origin + self.unit * weights, 0

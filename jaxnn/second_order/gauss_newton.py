@@ -15,7 +15,7 @@ from numpy.linalg import LinAlgError
 from jaxnn.jacobians import Factors
 
 MAX_SYSTEM = 8192  # three square matrices of this size take 1.6 GB
-_NUMBERS_A_BLOCK = 2**19
+NUMBERS_A_BLOCK = 2**19  # of a Jacobian, so that memory does not grow with the rows
 
 Jacobian = Sequence[Factors]
 
@@ -42,7 +42,7 @@ def dense(jacobian: Jacobian, rows: slice = slice(None)) -> np.ndarray:
 
 def _dense_blocks(jacobian: Jacobian, weights: int) -> Iterable[np.ndarray]:
     rows, outputs, _ = jacobian[0].delta.shape
-    size = max(1, max(512, _NUMBERS_A_BLOCK // weights) // outputs)
+    size = max(1, max(512, NUMBERS_A_BLOCK // weights) // outputs)
     return (dense(jacobian, slice(start, start + size)) for start in range(0, rows, size))
 
 

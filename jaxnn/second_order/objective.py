@@ -100,7 +100,7 @@ class Objective:
         self.net, self.data, self.coordinates = net, data, coordinates
         self.blocks = Rows(data, coordinates.scaling.inputs)
         self.rows, self.has_labels = self.blocks.distinct, self.blocks.has_labels
-        self.is_classifier = net.objective.targets in ("classes", "probabilities")
+        self.is_classifier = net.objective.classifies
         self.targets = self.rows * net.sizes[-1]
         self._jacobian_rows = self.blocks.count * net.sizes[-1]
         check_size(coordinates.size, self._jacobian_rows, user)
@@ -176,7 +176,8 @@ class Objective:
         y, scale = self.data.statistics.y, np.asarray(self.coordinates.scaling.output_scale)
         if self.is_classifier:
             return np.ones(len(scale))
-        capped = self.data.statistics.total_weight / y.weight  # so that a usual row counts once
+        # 1, unless `open_rows` capped huge sample weights. Then it makes a usual row count once.
+        capped = self.data.statistics.total_weight / y.weight
         if self.net.objective.targets == "counts":
             return capped / np.where(y.mean > 0, y.mean, 1)
         if self.net.plan[-1].activation.name == "linear":

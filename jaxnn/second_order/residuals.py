@@ -22,10 +22,8 @@ from jaxnn.network import MLP
 from jaxnn.parameters import Params
 from jaxnn.runtime.compiling import bounded_jit
 from jaxnn.second_order.coordinates import Coordinates
-from jaxnn.second_order.gauss_newton import MAX_SYSTEM, Jacobian
+from jaxnn.second_order.gauss_newton import MAX_SYSTEM, NUMBERS_A_BLOCK, Jacobian
 from jaxnn.second_order.objective import Objective, Totals
-
-_NUMBERS_A_BLOCK = 2**19
 
 Variables = tuple[Params, Array]  # the network's, and the unknown constants
 
@@ -42,8 +40,8 @@ class Term(NamedTuple):
         rows = len(self.weight)
         size = -(-rows // -(-rows // most))
         for start in range(0, rows, size):
-            index = np.arange(start, start + size)
-            *arrays, weight = (a.take(index, 0, mode="clip") for a in (*self.arrays, self.weight))
+            index = np.arange(start, start + size).clip(max=rows - 1)
+            *arrays, weight = (array[index] for array in (*self.arrays, self.weight))
             weight[rows - start :] = 0
             yield Term(self.function, tuple(arrays), weight), min(size, rows - start)
 
@@ -68,7 +66,7 @@ class Residuals(Objective):
         """As `Term.blocks`, each with the places of its residuals among the outputs."""
         for term, end in zip(self.terms, self._ends, strict=True):
             own = slice(end - (width := term.weight.shape[1]), end)
-            for block, rows in term.blocks(-(-_NUMBERS_A_BLOCK // (width * numbers_a_residual))):
+            for block, rows in term.blocks(-(-NUMBERS_A_BLOCK // (width * numbers_a_residual))):
                 yield block, rows, own
 
     def _at(self, weights: np.ndarray) -> tuple[Params, np.ndarray]:
@@ -92,11 +90,8 @@ class Residuals(Objective):
         model = self.net, self.coordinates.scaling.inputs, self._at(weights)
         for block, rows, own in self._blocks(len(weights)):
             grads, by_unknowns = _jacobian(*model, block)
-            yield (
-                self.coordinates.gradient(grads, by_unknowns, axes=2)[:rows],
-                block.weight[:rows],
-                own,
-            )
+            matrix = self.coordinates.gradient(grads, by_unknowns, axes=2)
+            yield matrix[:rows], block.weight[:rows], own
 
     def jacobians(self, weights: np.ndarray, output_weights: np.ndarray) -> Iterator[Jacobian]:
         starts = np.flatnonzero(np.diff(self.coordinates.groups)) + 1
@@ -140,7 +135,7 @@ class WithDerivatives(Residuals):
     ) -> None:
         if rows[1] is None or net.objective.name not in ("mse", "half_sse"):
             raise ValueError("jacobian= needs arrays x and y, and the loss 'mse' or 'half_sse'.")
-        (x, y, weight), (inputs, *_, outputs) = as_host_batch(net, *rows), net.sizes
+        (x, y, _), (inputs, *_, outputs) = (batch := as_host_batch(net, *rows)), net.sizes
         shape = len(x), outputs, inputs
         if slopes.squeeze().shape != tuple(n for n in shape if n > 1):
             raise ValueError(
@@ -150,7 +145,7 @@ class WithDerivatives(Residuals):
         is_known = ~np.isnan(targets)
         targets[~is_known] = 0
         check_finite("jacobian", targets[:, outputs:].reshape(shape), targets.dtype, None, 0)
-        weight = is_known * (np.ones(len(x)) if weight is None else weight)[:, None]
+        weight = is_known * batch.weight_or_ones[:, None]
         self._fitted = np.flatnonzero(weight.any(0))
         weight = weight[:, self._fitted] / weight[:, 0].sum()
         term = Term(Partial(_errors, self._fitted), (x.astype(float), targets), weight)

@@ -10,12 +10,12 @@ from jaxnn.checks.batches import Batch
 from jaxnn.data.dataset import Dataset, open_dataset
 from jaxnn.data.scaling import InputScaling
 from jaxnn.data.sources import UserRows, open_source
-from jaxnn.data.statistics import UNMEASURED, block_statistics
+from jaxnn.data.statistics import measure
 from jaxnn.network import MLP
 from jaxnn.runtime.compiling import capacity
 from jaxnn.runtime.devices import Devices
+from jaxnn.second_order.gauss_newton import NUMBERS_A_BLOCK
 
-_NUMBERS_A_BLOCK = 2**19
 _MOST_TO_COMPARE = 2**15  # rows. More outnumber the weights, even if each comes four times
 
 Block = tuple[Batch, int]  # with the number of its rows that are not padding
@@ -32,23 +32,15 @@ def open_rows(net: MLP, dtype: np.dtype, rows: UserRows) -> Dataset:
 def _with_capped_weights(data: Dataset) -> Dataset:
     """Measure the columns again, if a few rows of huge weight would have set their scales alone."""
     batches = data.source.checked_batches
-    weights = np.concatenate([_weights(batch) for batch in batches()])
+    weights = np.concatenate([batch.weight_or_ones for batch in batches()])
     if weights.max() <= (cap := 10 * np.quantile(weights[weights > 0], 0.9)):
         return data
-    x, y = UNMEASURED, UNMEASURED
-    for batch in batches():
-        if (kept := (weight := np.minimum(_weights(batch), cap)) > 0).any():
-            x = x.merged(block_statistics(batch.x[kept], weight[kept]))
-            y = y.merged(block_statistics(batch.y[kept].reshape(kept.sum(), -1), weight[kept]))
-    return replace(data, statistics=data.statistics._replace(x=x, y=y))
-
-
-def _weights(batch: Batch) -> np.ndarray:
-    return np.ones(len(batch.x)) if batch.weight is None else batch.weight.astype(float)
+    found = measure((b._replace(weight=b.weight_or_ones.clip(max=cap)) for b in batches()), "xy")
+    return replace(data, statistics=data.statistics._replace(x=found.x, y=found.y))
 
 
 def block_rows(net: MLP, rows: int) -> int:
-    most = max(16, _NUMBERS_A_BLOCK // (net.sizes[-1] * sum(net.sizes)))
+    most = max(16, NUMBERS_A_BLOCK // (net.sizes[-1] * sum(net.sizes)))
     return capacity(min(rows, 2048, most))
 
 
@@ -58,7 +50,7 @@ class Rows:
     def __init__(self, data: Dataset, scaling: InputScaling) -> None:
         self.data, self.scaling, net = data, scaling, data.source.net
         self._users_x64 = jax.enable_x64.value
-        self.count, self.has_labels = 0, net.objective.targets in ("classes", "probabilities")
+        self.count, self.has_labels = 0, net.objective.classifies
         for _, y, _ in self._batches():
             self.count += len(y)
             self.has_labels &= y.ndim == 1 or bool(np.isin(y, (0, 1)).all())
@@ -79,7 +71,7 @@ class Rows:
                 return next(batches, None)
 
         for batch in iter(read, None):
-            x, y, weight = batch.x, batch.y, _weights(batch)
+            x, y, weight = batch.x, batch.y, batch.weight_or_ones
             counts = slice(None) if weight.all() else weight > 0
             yield Batch(x[counts], y[counts], weight[counts])
 

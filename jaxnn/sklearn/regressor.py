@@ -24,8 +24,8 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP[Values]):
     Args:
         activation: `"auto"` is `"gelu"`, or `"sin"` with `solver="lm"`.
         solver: `"adam"`, or `"lm"` for a precise fit of a smooth function by Levenberg-Marquardt.
-            With that, `"auto"` means a member for each target, with two layers of 24 units, at most
-            200 iterations and a decay set from the data. No rows are held out.
+            With that, `"auto"` means a member for each target (up to eight), with two layers of 24
+            units, at most 200 iterations and a decay set from the data. No rows are held out.
         loss: `"squared_error"`, `"absolute_error"`, `"huber"`, `"quantile"` or `"poisson"`.
         quantile: The share of targets that the quantile loss wants below the prediction.
         delta: Where Huber's loss turns straight, in units of `target_scale_`.

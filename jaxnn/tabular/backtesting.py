@@ -34,7 +34,9 @@ def fit_forecast(
         dates = np.array([j for j in every if len(_distinct(matrix[:, j])) >= _FEWEST_DATES], int)
     if not len(dates) or (task.is_partial and not earlier):
         return None
-    options = task.options._replace(members=model.ensemble.size, verbose=False)
+    options = task.options._replace(verbose=False)
+    if options.solver != "lm":  # the same folds as the model's, whose record of rows it shares
+        options = options._replace(members=model.ensemble.size)
     task = task._replace(options=options, validation=None, optimizer=None, most_recipes=2)
     forecast = _forecaster(
         task._replace(start=earlier and earlier.ensemble), dates, phases, earlier, train

@@ -56,7 +56,7 @@ _PARTS = [
     (r"(?<!\d)(1[6-9]|2[0-2])\d\d(?!\d)", "%Y"),  # only the user knows the century of "3/4/20"
     (r"(?<!\d)\d\d?(?!\d)", "%?"),
 ]
-_DATE_FORMAT = re.compile(r"(%.|\W|at|of|T|[年月日])+")
+_DATE_FORMAT = re.compile(r"(%.|[^\w%]|at|of|T|[年月日])+")
 
 
 class Reading(NamedTuple):

@@ -48,6 +48,10 @@ class Column:
     one_hot: int = 0
     spellings: tuple[str, ...] = ()
 
+    @property
+    def is_one_level(self) -> bool:
+        return len(self.levels) == 1 and self.known == 1
+
     def read(self, cell: Any) -> float:
         """A number, a date's seconds, or a category's code. NaN if there is none."""
         if self.levels:
@@ -60,7 +64,7 @@ class Column:
         # A cell may omit its unit, unless that is ambiguous: 12% may be written 12 or 0.12.
         needs_unit = self.unit == cells.ZONED or (value and self.unit in ("%", cells.DURATION))
         if self.unit not in (None, unit) and (unit or needs_unit):
-            raise Unreadable(cell, f", {in_unit(unit)} where others are {in_unit(self.unit or '')}")
+            raise other_unit(cell, unit, self.unit or "")
         return value
 
     def reading(self, cell: Any) -> cells.Reading:
@@ -105,9 +109,10 @@ class Column:
         return codes
 
 
-def in_unit(unit: str) -> str:
+def other_unit(cell: object, unit: str, usual: str) -> Unreadable:
     names = {"": "bare", cells.ZONED: "in a time zone", cells.DURATION: "as a length of time"}
-    return names.get(unit, f"in {unit!r}")
+    its, others = (names.get(each, f"in {each!r}") for each in (unit, usual))
+    return Unreadable(cell, f", {its} where others are {others}")
 
 
 def read(table: Table, columns: Sequence[Column]) -> Matrix:

@@ -142,7 +142,7 @@ def joined(parts: list[Batch]) -> Batch:
     """Concatenate batches whose `x` is `Encoded`. Absent weights become ones."""
     matrices = [part.x.matrix for part in parts]
     matrix = sparse.vstack(matrices) if sparse.issparse(matrices[0]) else np.vstack(matrices)
-    weight = np.concatenate([np.ones(len(y)) if w is None else w for _, y, w in parts])
+    weight = np.concatenate([part.weight_or_ones for part in parts])
     return Batch(Encoded(parts[0].x.encoder, matrix), np.concatenate([p.y for p in parts]), weight)
 
 

@@ -107,14 +107,17 @@ def hold_out(
     """
     # A group counts towards the rarest stratum in it.
     rarest_last = np.argsort(-np.bincount(strata)[strata], kind="stable")
-    own, bits = np.zeros(groups.max() + 1, int), np.full(groups.max() + 1, NEVER_USED, np.uint8)
-    own[groups[rarest_last]] = strata[rarest_last]
+    stratum = np.zeros(groups.max() + 1, int)
+    stratum[groups[rarest_last]] = strata[rarest_last]
+    bits = np.full(len(stratum), NEVER_USED, np.uint8)
     np.bitwise_and.at(bits, groups, unused)
     new = np.flatnonzero(bits == NEVER_USED)
-    line, bits[new] = new[_stratified_order(own[new], np.random.default_rng(seed))], 0
-    count = min(max(len(new) == len(own), round(count * len(new) / len(groups))), len(line) - 1)
-    for k in range(folds) if count > 0 else ():
-        bits[line.take(np.arange(k * count, (k + 1) * count), mode="wrap")] |= 1 << k
+    order, bits[new] = new[_stratified_order(stratum[new], np.random.default_rng(seed))], 0
+    # Fold k takes the k-th slice of the new groups: at least one if all are new, and never all.
+    least = 1 if len(new) == len(stratum) else 0
+    size = min(max(least, round(count * len(new) / len(groups))), len(order) - 1)
+    for k in range(folds) if size > 0 else ():
+        bits[order.take(np.arange(k * size, (k + 1) * size), mode="wrap")] |= 1 << k
     parts = [np.flatnonzero(bits[groups] & 1 << k) for k in range(folds)]
     return parts if all(0 < len(part) < len(groups) for part in parts) else []
 

@@ -177,7 +177,8 @@ def _values(column: Any, as_cells: bool) -> ColumnData:
     if could_be_array and (array := column.to_numpy()).dtype.kind in "biufmM":
         is_zoned = getattr(dtype, "time_zone", None)
         return ColumnData(array, unit=cells.ZONED) if is_zoned else _values(array, False)
-    if library.is_pandas_like():  # narwhals has no factorize, which is ten times as fast as a loop
+    # pandas' factorize is ten times as fast as a loop, but among objects it takes True for 1.
+    if library.is_pandas_like() and dtype != nw.Object:
         index, found = column.to_native().factorize()
         distinct = found.tolist()
         if (index < 0).any():

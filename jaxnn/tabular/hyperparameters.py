@@ -129,6 +129,7 @@ def _hidden_sizes(rows: int, encoder: Encoder) -> tuple[int, ...]:
 def _sized(own: Hyperparameters, task: Task, batch_size: int, epochs: int | None) -> TableRecipe:
     """Scale hyperparameters to this table. Without `epochs`, the learning rate does not decay."""
     encoder, rows = task.rows.x.encoder, len(task.rows.x)
+    # Cancel the encoder's own factor, COSINE_SIZE / sqrt(k), to leave cosines / k**fading.
     cosines = own.cosines / COSINE_SIZE * encoder.frequency ** (0.5 - own.fading)
     amplitude = task.is_shown * encoder.padded(own.numbers, cosines, 1, own.one_hot, own.components)
     deviations = amplitude * encoder.deviation
@@ -136,7 +137,8 @@ def _sized(own: Hyperparameters, task: Task, batch_size: int, epochs: int | None
     steps = epochs * steps_an_epoch if epochs else math.inf
     warm_up = max(1, steps / 10) if epochs else 30
     # A useless input still has a steady gradient by chance, about sqrt(batch / rows) of a batch's
-    # and larger for a larger input. The group lasso is sized to cancel much of that.
+    # and larger for a larger input. The group lasso is sized to cancel much of that. Its roots of
+    # `sizes` and `filled` were tuned, not derived.
     chance = math.sqrt(batch_size / rows) if epochs else 0.05
     sizes = deviations / math.sqrt(variance / len(deviations))
     # Padding has no gradient, and so makes the shared second moment smaller and the steps larger.
@@ -149,7 +151,7 @@ def _sized(own: Hyperparameters, task: Task, batch_size: int, epochs: int | None
         gate_rate=own.gate_rate,
         amplitude=amplitude,
         column=encoder.sources(),
-        group_lasso=own.group_lasso * chance * np.sqrt(sizes * filled) / filled,
+        group_lasso=own.group_lasso * chance * np.sqrt(sizes / filled),
         warm_up=warm_up,
         steps=max(1, steps - warm_up),
         span=max(50, 2 * steps_an_epoch),

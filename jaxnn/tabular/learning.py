@@ -85,7 +85,8 @@ def fit(
         encoder = measuring.measure(
             matrix, preprocessor.columns, options.embedding_size, is_partial
         )
-    _check_has_inputs(preprocessor := preprocessor._replace(encoder=encoder))
+    preprocessor = preprocessor._replace(encoder=encoder)
+    _check_has_inputs(preprocessor, is_partial or earlier is not None)
 
     seed = earlier.seed if earlier else check_random_state(options.random_state).randint(2**31 - 1)
     scored = validation and _validation_rows(options, preprocessor, targets, validation)
@@ -145,12 +146,14 @@ def _check_can_go_on(options: Options, earlier: Model) -> None:
         )
 
 
-def _check_has_inputs(preprocessor: Preprocessor) -> None:
+def _check_has_inputs(preprocessor: Preprocessor, more_to_come: bool) -> None:
     """Refuse a table with no usable column. An array of constants passes: an intercept-only fit."""
-    is_constants = preprocessor.names is None and all(
-        c.kind == "number" for c in preprocessor.columns
-    )
-    if not (preprocessor.used_columns() or is_constants):
+    columns = preprocessor.columns
+    is_constants = preprocessor.names is None and all(c.kind == "number" for c in columns)
+    varying = [
+        j for j in preprocessor.used_columns() if more_to_come or not columns[j].is_one_level
+    ]
+    if not (varying or is_constants):
         reasons = "; ".join(f"{name!r} is {note}" for name, _, note in summarise(preprocessor)[:8])
         raise ValueError(f"X has no column to learn from: {reasons}. Give it others.")
 
@@ -181,7 +184,10 @@ def _read(
 
 
 def _rescaled(model: Model, targets: Values) -> Model:
-    """The same predictions, from targets scaled anew (PopArt; van Hasselt et al., 2016)."""
+    """Convert the last layers to the targets' new scale (PopArt; van Hasselt et al., 2016).
+
+    Target and text encodings follow that scale too, so that they stay within their inputs' range.
+    """
     factor, offset = targets.conversion(model.targets)
     change = (1, np.log(factor)) if targets.are_counts else (factor, offset)
     optimizer, forecast = model.optimizer, model.forecast

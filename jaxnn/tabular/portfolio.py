@@ -47,8 +47,9 @@ def train(task: Task) -> Trained:
     run, solver = _run(task, plan, keys, held_out)
 
     recipes = [recipe for recipe in plan.recipes for _ in range(plan.folds)]
-    if task.start:
-        params = task.start.stacked
+    if task.start:  # a forecaster from the other solver may have another number of members
+        own = np.arange(plan.members) % task.start.size
+        params = jax.tree.map(lambda leaf: np.asarray(leaf)[own], task.start.stacked)
     else:
         deviation, each = task.rows.x.encoder.deviation, zip(keys, recipes, strict=True)
         params = members.stack(

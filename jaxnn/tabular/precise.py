@@ -67,6 +67,7 @@ def straightened(encoder: Encoder, embeds: bool) -> Encoder:
 
 
 def train(task: Task) -> Trained:
+    """Multi-start Levenberg-Marquardt: each member keeps its least leave-one-out error."""
     task = task._replace(rows=take(task.rows, task.counted))
     # Padding and constant inputs would only make the Gauss-Newton matrix larger.
     used = np.flatnonzero(task.rows.x.encoder.deviation * task.is_shown > 0)
@@ -80,12 +81,13 @@ def train(task: Task) -> Trained:
         return rows._replace(x=np.vstack([rows.x[b][:, used] for b in blocks(*rows.x.shape)]))
 
     rows, validation = narrowed(task.rows), task.validation and narrowed(task.validation)
-    weight = np.ones(len(rows.y)) if rows.weight is None else rows.weight
+    weight = rows.weight_or_ones
     dense, fits, plan = task._replace(rows=rows, validation=validation), list[_Fit](), []
     try:
         for member, (outputs, start) in enumerate(plan := _members(dense, narrow, used)):
             count = max(1, _TARGETS_IN_ALL // rows.y[:, outputs].size)
             for each in [start] if start else STARTS[:count]:
+                # `fits` ends with this member's best so far, if it has one, ready for Ctrl-C.
                 tried = *fits[member:], _fit(dense, narrow, outputs, each, task.seed + member)
                 fits[member:] = [min(tried, key=lambda found: (weight @ abs(found.errors)).sum())]
     except KeyboardInterrupt as stop:
@@ -98,17 +100,18 @@ def train(task: Task) -> Trained:
     if not task.options.early_stopping or len(rows.y) < 10:  # as the other solver: no intervals
         return trained
     z, errors = trained.ensemble.mean_z(task.rows.x), np.zeros(rows.y.shape)
-    for found in fits:
-        errors[:, found.outputs] = found.errors
+    sharing = np.bincount(np.hstack([found.outputs for found in fits]))
+    for found in fits:  # the mean's error is the mean of its members'
+        errors[:, found.outputs] += found.errors / sharing[found.outputs]
     assert isinstance(task.targets, Values)
     as_if_new = task.targets.activate(z) + errors
     return trained._replace(held_out=(z, Batch(task.rows.x, as_if_new, weight)))
 
 
 def _members(task: Task, net: MLP, used: np.ndarray) -> list[tuple[np.ndarray, Params | None]]:
-    """Each one's outputs, and where it goes on from. A hard output would spoil easy ones."""
+    """For each member, its outputs and any warm start. A hard output would spoil easy ones."""
     every = np.arange(net.sizes[-1])
-    if task.start:
+    if task.start:  # undo `_trained`: a member has the outputs whose last weights are not zero
         stacked = jax.device_get(task.start.stacked)
         each: list[Any] = [members.take(stacked, i) for i in range(task.start.size)]
         has = np.array([np.any(params.layers[-1].w, 0) for params in each])

@@ -77,9 +77,9 @@ class Preprocessor(NamedTuple):
         self, rows: Batch, outputs: int, groups: np.ndarray, hashes: np.ndarray, is_new: np.ndarray
     ) -> tuple[Self, Matrix]:
         """Fit the target encoding and the text model. Also return the cross-fitted matrix."""
-        (matrix, counts), y, weight = rows
+        (matrix, counts), y, weight = rows.x, rows.y, rows.weight_or_ones
         coding, text, parts = self.target_encoding, self.text, [matrix]
-        weight = np.ones(len(y)) if weight is None else weight / weight.mean()
+        weight = weight / weight.mean()
         if len(coding.columns):
             vectors = _as_vectors(y, outputs, coding.table.shape[1] - 1)
             coding, encoded = coding.learn(matrix, vectors, weight, groups, is_new)
@@ -146,7 +146,7 @@ def _note(column: Column) -> str:
     units = {cells.DURATION: "in seconds", cells.ZONED: "in UTC"}
     notes = ["read as words"] if column.kind == "text" else []
     if column.levels:
-        notes.append(f"{len(column.levels):,} levels")
+        notes.append("constant" if column.is_one_level else f"{len(column.levels):,} levels")
     if column.one_hot < len(column.levels):
         notes.append("coded by their mean targets")
     if column.unit:

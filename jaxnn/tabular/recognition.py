@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from jaxnn.tabular import cells, text
-from jaxnn.tabular.columns import RARE, Column, Unreadable, in_unit
+from jaxnn.tabular.columns import RARE, Column, Unreadable, other_unit
 from jaxnn.tabular.frames import ColumnData, Table
 
 FEW_LEVELS = 20  # up to this many distinct values, any text is a fine category
@@ -120,7 +120,8 @@ def _with_format(kind: str, filled: list[Any]) -> Column:
     exact = [cells.exact(kind, cell) for cell in filled]
     odd = [cell for cell, reading in zip(filled, exact, strict=True) if not reading]
     formats = cells.formats_like(kind, cells.tidied(odd[0])) if odd else ()
-    # A plain number such as "1.5" rules out a decimal comma, but an ISO date rules out no format.
+    # Narrow the formats cell by cell. A plain number such as "1.5" rules out a decimal comma. An
+    # ISO date or a bare "0" rules out none, and "1e5" passes while the point can mark decimals.
     for cell in (filled if kind == "number" else odd) if odd else ():
         if isinstance(cell, str | bytes) and cells.tidied(cell) != "0":
             fitting = [form for form in formats if cells.parse(kind, cells.tidied(cell), form)]
@@ -134,7 +135,7 @@ def _with_format(kind: str, filled: list[Any]) -> Column:
     spelt: dict[float, str] = {}
     for cell, (value, own) in zip(filled, readings, strict=True):
         if own != unit and (own or value):
-            raise Unreadable(cell, f", {in_unit(own)} where others are {in_unit(unit)}")
+            raise other_unit(cell, own, unit)
         if kind == "number" and not odd and isinstance(cell, str):
             spelling = re.sub(r"^\+|\.0*$", "", cell.strip().lower()) if value else "0"
             if spelt.setdefault(value, spelling) != spelling:

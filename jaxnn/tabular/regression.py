@@ -152,9 +152,10 @@ class ErrorModel(NamedTuple):
         """The conformal quantiles: an interval's ends, in units of `sizes`. Shaped (targets, 2)."""
         count = self.scores.shape[1]
         if coverage > count / (count + 1):
+            advice = ", or hold out more rows" if count < _MOST_SCORES else ": no more are kept"
             raise ValueError(
                 f"{count:,} held-out errors cannot vouch for a coverage of {coverage}. "
-                f"Ask for at most {count}/{count + 1}, or hold out more rows."
+                f"Ask for at most {count}/{count + 1}{advice}."
             )
         # "weibull" is conformal prediction's finite-sample correction: rank (count + 1) * coverage.
         if count < _FEW_SCORES or coverage > (count - 1) / (count + 1):

@@ -187,8 +187,8 @@ def _from_format_3(description: Json, tensors: dict[str, np.ndarray]) -> None:
     }
 
 
-def _plain_name(name: Hashable) -> int | str:
-    return name if type(name) is int else str(name)  # columns are matched by their names' text
+def _plain_name(name: Hashable) -> Hashable:
+    return name if type(name) in (int, float) else str(name)  # columns are matched as text
 
 
 def _plain(value: object) -> object:

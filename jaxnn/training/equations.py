@@ -144,7 +144,7 @@ class _Continuation(full_batch.LevenbergMarquardt):
             return state._replace(converged=np.array([is_done])), loss
         here = own.residual_norms[0, -1] * np.linalg.norm(own.weights), own
         self.corner = min(self.corner or here, here, key=lambda pair: pair[0])
-        if state.converged[0] or state.epoch + 1 >= _BALANCED * (self.settings.epochs or 0):
+        if state.converged[0] or state.epoch + 1 >= int(_BALANCED * (self.settings.epochs or 0)):
             own, self.is_balanced = members.take(self.corner[1], 0), False
             mean = np.exp(np.log(np.where(own.output_weights, own.output_weights, 1)).mean())
             own = own._replace(
@@ -160,9 +160,7 @@ class _Continuation(full_batch.LevenbergMarquardt):
         if state.epoch % 4 != 3:  # it costs a pass over the points
             return False
         objective, (own, params) = self.objective, members.take((state.opt_state, state.params), 0)
-        old = objective.coordinates
-        rounded = Coordinates(params, old.scaling, (), old.guesses).start
-        rounded[old.size - len(old.guesses) :] = own.weights[old.size - len(old.guesses) :]
+        rounded = objective.coordinates.weights(params, objective.coordinates.unknowns(own.weights))
         with objective.computing():
             totals = objective.evaluate(rounded, rounded, own.output_weights)
         return bool(objective.residual_norm(totals) > 1.1 * own.residual_norms[-1])

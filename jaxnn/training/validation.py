@@ -33,8 +33,8 @@ class Validation:
         self.batching = Batching(data, size, for_scoring=True)
         self.most_together = most_together or members.fitting_the_cache(self.net, size)
         self.names: tuple[str, ...] = ("val_loss",)
-        if _classifies(self.net) or data.has_a_target_an_output:
-            self.names += ("val_accuracy" if _classifies(self.net) else "val_r2",)
+        if self.net.objective.classifies or data.has_a_target_an_output:
+            self.names += ("val_accuracy" if self.net.objective.classifies else "val_r2",)
 
     @cached_property
     def _resident(self) -> list[Chunk]:
@@ -69,7 +69,9 @@ def open_validation(training: Dataset, given: Any) -> Validation:
     like, devices = training.source, training.devices
     try:
         source = open_source(like.net, like.dtype, devices, _parts(given), like.names)
-        return Validation(open_dataset(source, devices, "" if _classifies(like.net) else "y"))
+        return Validation(
+            open_dataset(source, devices, "" if like.net.objective.classifies else "y")
+        )
     except ValueError as error:
         if devices.processes.stopped:  # another process's error, which says this already
             raise
@@ -86,10 +88,6 @@ def _parts(data: Any) -> tuple[Any, ...]:
     if np.isscalar(data) or hasattr(data, "__array__"):
         raise ValueError("validation must be (x, y), (x, y, sample_weight) or a loader.")
     return (data,)
-
-
-def _classifies(net: MLP) -> bool:
-    return net.objective.targets in ("classes", "probabilities")
 
 
 def _add_up(

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import optax
 import pytest
-from support import blobs, error, flat, shares_of_rows
+from support import assert_close, blobs, error, flat, shares_of_rows
 
 import jaxnn
 from jaxnn import MLP
@@ -38,11 +38,6 @@ def test_on_four_devices():
 
 def make_mesh(*shape):
     return jax.make_mesh(shape, ("a", "b")[: len(shape)], devices=jax.devices()[: np.prod(shape)])
-
-
-def assert_close(result, other):
-    assert error(result.params, other.params) < 1e-5
-    assert error(result.history, other.history) < 1e-5
 
 
 @in_child

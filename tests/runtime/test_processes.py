@@ -14,7 +14,7 @@ import numpy as np
 import optax
 from hypothesis import given
 from hypothesis import strategies as st
-from support import assert_same, blobs, error
+from support import assert_close, assert_same, blobs, error
 
 import jaxnn
 from jaxnn import MLP
@@ -172,11 +172,6 @@ def one_process(batches):
 
 def joined(*batches):
     return tuple(np.concatenate(arrays) for arrays in zip(*batches, strict=True))
-
-
-def assert_close(result, other):
-    assert error(result.params, other.params) < 1e-5
-    assert error(result.history, other.history) < 1e-5
 
 
 def test_two_processes(tmp_path):

@@ -4,6 +4,8 @@ import os
 import signal
 import subprocess
 import sys
+from multiprocessing import get_context
+from pathlib import Path
 
 import jax
 import pytest
@@ -46,6 +48,21 @@ def train_until_killed(path, moment, count):
     train(checkpoint=path)
 
 
+def kill_twenty_times(path):
+    """In a fresh process, whose forks need not import anything again."""
+    moments = [("step", 1), ("step", 9), ("write", 1), ("rename", 1)]
+    moments += [("write", 2), ("step", 20), ("rename", 3), ("step", 33)] * 4
+    saved_epochs = []
+    for moment in moments:
+        child = get_context("fork").Process(target=train_until_killed, args=(path, *moment))
+        child.start()
+        child.join()
+        assert child.exitcode == -signal.SIGKILL
+        saved_epochs.append(len(read_file(path)[1]["history.loss"]) if path.exists() else 0)
+    assert saved_epochs[:4] == [0] * 4
+    assert saved_epochs[4:] == sorted(set(saved_epochs[4:]))  # each of these saved more
+
+
 def test_twenty_kills_change_nothing(tmp_path):
     path = tmp_path / "work" / "run.safetensors"
     path.parent.mkdir()
@@ -55,17 +72,7 @@ def test_twenty_kills_change_nothing(tmp_path):
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
         "JAX_DEFAULT_MATMUL_PRECISION": "highest",
     }
-    moments = [("step", 1), ("step", 9), ("write", 1), ("rename", 1)]
-    moments += [("write", 2), ("step", 20), ("rename", 3), ("step", 33)] * 4
-    saved_epochs = []
-    for moment, count in moments:
-        child = subprocess.run(
-            [sys.executable, __file__, path, moment, str(count)], env=os.environ | cache
-        )
-        assert child.returncode == -signal.SIGKILL
-        saved_epochs.append(len(read_file(path)[1]["history.loss"]) if path.exists() else 0)
-    assert saved_epochs[:4] == [0] * 4
-    assert saved_epochs[4:] == sorted(set(saved_epochs[4:]))  # each of these saved more
+    subprocess.run([sys.executable, __file__, path], env=os.environ | cache, check=True)
     resumed, unbroken = train(checkpoint=path), train()
     rounding = 0 if jax.default_backend() == "cpu" else 1e-4  # a GPU's sums have no fixed order
     assert error((resumed.params, resumed.history), (unbroken.params, unbroken.history)) <= rounding
@@ -150,4 +157,4 @@ def test_long_epochs_are_cut_into_short_calls(monkeypatch):
 
 
 if __name__ == "__main__":
-    train_until_killed(sys.argv[1], sys.argv[2], int(sys.argv[3]))
+    kill_twenty_times(Path(sys.argv[1]))

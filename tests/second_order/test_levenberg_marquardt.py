@@ -123,7 +123,7 @@ def test_counts(rng):
     assert EXACT.error(np.log(jaxnn.predict(net, params, EXACT.x_test)) - 4) < 0.15
 
 
-def test_huber_passes_wild_targets_by():
+def test_huber_passes_outliers_by():
     task = NOISY._replace(net=replace(NOISY.net, loss=jaxnn.losses.huber(0.1)), y=NOISY.y.copy())
     task.y[::25] += 5
     assert error_of(task, fit(task)) < 0.15

@@ -208,3 +208,8 @@ def test_a_checkpoint_knows_its_derivatives(tmp_path):
 def test_derivatives_that_are_refused(change, message):
     with pytest.raises(ValueError, match=message):
         jaxnn.fit(**{"net": WIDE, "x": X, "y": Y, "solver": "lm", "jacobian": SLOPES} | change)
+
+
+def test_a_run_of_few_iterations_still_ends_on_the_plain_sum():
+    terms = [(lambda u, t: u(t) - 1, TIMES), (lambda u, t: 3 * u(t), TIMES)]
+    assert abs(solution(jaxnn.fit_residuals(NET, terms, epochs=8)) - 0.1).max() < 0.05  # not 0.5

@@ -89,7 +89,7 @@ def test_any_mix_of_round_trips_and_shuffles(model, changes, form, seed):
 
 
 @pytest.mark.parametrize(
-    "names", [[2019, 2020], [0, 1], ["a", "A"], [("a", "min"), ("a", "max")]], ids=str
+    "names", [[2019, 2020], [0, 1], [0.5, 1.5], ["a", "A"], [("a", "min"), ("a", "max")]], ids=str
 )
 def test_names_of_any_type_survive_saving(names, tmp_path):
     table = TABLE[["size", "count"]].set_axis(pd.Index(names), axis=1)
@@ -153,6 +153,8 @@ def test_a_rows_prediction_never_depends_on_its_batch(written_model, rows, form)
 def test_a_table_with_nothing_to_learn_from_is_refused():
     with pytest.raises(ValueError, match=r"'id' is an identifier.*'same' is constant"):
         MLPRegressor(**SMALL).fit(TABLE[["id", "same"]], TABLE["count"])
+    with pytest.raises(ValueError, match="'country' is constant"):
+        MLPRegressor(**SMALL).fit(TABLE[["id"]].assign(country="UK"), TABLE["count"])
 
 
 def test_too_many_columns_are_refused_before_any_row_is_read():

@@ -72,3 +72,11 @@ def test_a_classifier_keeps_the_calendar():
 def test_the_precise_solver_forecasts_too():
     model = MLPRegressor(4, solver="lm", max_iter=15, random_state=0).fit(X[:200], T[:200])
     assert model.predict(X[219:220]) == pytest.approx(219, abs=3)
+
+
+def test_the_precise_forecaster_has_a_member_a_target_and_adam_can_go_on_from_it():
+    y, options = np.c_[T, 2 * T, -T][:200], {"max_iter": 3, "warm_start": True, "random_state": 0}
+    model = MLPRegressor(4, solver="lm", **options).fit(X[:200], y)
+    last = model._model.forecast.ensemble.stacked.layers[-1].w
+    np.testing.assert_array_equal(np.any(last, 1), np.eye(3))
+    assert model.set_params(solver="adam").fit(X[:200], y).predict(X[210:211]).shape == (1, 3)

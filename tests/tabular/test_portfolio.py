@@ -22,9 +22,9 @@ AMPLITUDE, COLUMN = np.float32([1, 2, 0.5, 0]), np.array([0, 0, 1, 1])
 
 
 def test_the_optimiser_equals_its_formulas_on_the_gated_network(rng):
-    net, pull = jaxnn.MLP((4, 3, 1)), np.float32([0.1, 0.2, 0, 0.3])
+    net, lasso = jaxnn.MLP((4, 3, 1)), np.float32([0.1, 0.2, 0, 0.3])
     x, y = rng.normal(size=(2, 16, 4)).astype("f4")
-    recipe = TableRecipe(0.1, 0.2, 0.7, 2, AMPLITUDE, COLUMN, pull, warm_up=2, steps=4, span=2)
+    recipe = TableRecipe(0.1, 0.2, 0.7, 2, AMPLITUDE, COLUMN, lasso, warm_up=2, steps=4, span=2)
     (v, _, _), (w, _, _) = jaxnn.init(net, 0).layers
     plain = {"v": v, "b": np.zeros(3), "w": w, "c": np.zeros(1), "gates": np.ones(2)}
 
@@ -49,7 +49,7 @@ def test_the_optimiser_equals_its_formulas_on_the_gated_network(rng):
             nu[name] = 0.99 * nu[name] + 0.01 * ((grad**2).mean() if name == "v" else grad**2)
             move, value = mu[name] / (1 - 0.9**t) / (nu[name] / (1 - 0.99**t)) ** 0.5, plain[name]
             if name == "v":
-                move = 0.7 * (move + (pull / ((value**2).mean(1) + 1e-5) ** 0.5)[:, None] * value)
+                move = 0.7 * (move + (lasso / ((value**2).mean(1) + 1e-5) ** 0.5)[:, None] * value)
             move = move + 0.2 * value if name in "vw" else move * (2 if name == "gates" else 1)
             plain[name] = value - rate * move
         assert optax.tree.allclose(params, as_params(plain), atol=1e-5)

@@ -394,3 +394,17 @@ def test_any_text_is_read_or_refused_by_name(text):
             assert len(read(first, [text])) == 1
         except ValueError as error:
             assert "row 0, column 0" in str(error)  # noqa: PT017
+
+
+@pytest.mark.parametrize("text", ["%" * 45 + " (c) 2020", "2020 " + "1 " * 26 + "end"])
+def test_text_that_is_nearly_a_date_does_not_hang(text):
+    assert read([text, "other"]) == [0, 1]
+
+
+@pytest.mark.parametrize("kind", [list, pd.Series])
+def test_true_and_one_are_two_categories(kind):
+    assert read(kind([True, 1, "x"] * 4))[:3] == [1, 0, 2]
+
+
+def test_feet_are_not_dropped_as_a_mark_for_thousands():
+    assert read(["5'", "1'200"]) == [1, 0]  # as categories

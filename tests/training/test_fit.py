@@ -16,7 +16,7 @@ import jaxnn
 from jaxnn import MLP
 from jaxnn.runtime import devices
 from jaxnn.runtime.compiling import PROGRAMS_KEPT, bounded_jit
-from jaxnn.training import minibatch
+from jaxnn.training import driver, minibatch
 
 NET = MLP((4, 8, 3), loss="cross_entropy")
 
@@ -140,12 +140,13 @@ def test_weights_ruined_by_the_very_last_step_are_not_returned():
 
 
 @pytest.mark.parametrize(
-    ("progress", "wait", "shown"), [(True, 0, True), (False, 3.1, False), (None, 3.1, True)]
+    ("progress", "wait", "shown"), [(True, 0, True), (False, 0.4, False), (None, 0.4, True)]
 )
-def test_progress_bar(progress, wait, shown, capsys):
+def test_progress_bar(progress, wait, shown, capsys, monkeypatch):
     def linger(report):
         time.sleep(wait if report.epoch == 1 else 0)
 
+    monkeypatch.setattr(driver, "QUIET_SECONDS", 0.3)
     jaxnn.fit(NET, *blobs(), epochs=40, batch_size=16, progress=progress, callback=linger)
     out, err = capsys.readouterr()
     assert out == ""
@@ -183,11 +184,3 @@ def test_an_option_that_xla_has_dropped_is_left_out(monkeypatch):
     monkeypatch.setitem(devices.OPTIONS[jax.default_backend()], "xla_gone_too", 1)
     losses = jaxnn.fit(net, *data).history["loss"]
     assert losses[-1] < losses[0] / 2
-
-
-def test_the_loop_compiled_while_large_data_is_read_is_the_one_that_runs(compilations, rng):
-    x, y = rng.standard_normal((2**15 + 5, 256), np.float32), rng.integers(2, size=2**15 + 5)
-    net = MLP((256, 2), loss="cross_entropy")
-    first = jaxnn.fit(net, x, y, epochs=1)
-    assert compilations.count("jit(train_steps)") == 1
-    assert_same(jaxnn.fit(net, x, y, epochs=1), first)

@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from support import SGD, blobs, error
+from support import SGD, assert_close, blobs, error
 
 import jaxnn
 from jaxnn import MLP
@@ -18,12 +18,6 @@ def _either_way(request):
         request.getfixturevalue("gpu")
 
 
-def assert_close(result, other):
-    assert result.epoch == other.epoch
-    assert error(result.params, other.params) < 1e-4
-    assert error(result.history, other.history) < 1e-4
-
-
 @pytest.mark.usefixtures("_either_way")
 def test_each_model_matches_its_own_fit_and_all_compile_once(compilations):
     run = {"epochs": 30, "patience": 1, "validation": blobs(30, seed=1), "sample_weight": Y + 1}
@@ -35,7 +29,7 @@ def test_each_model_matches_its_own_fit_and_all_compile_once(compilations):
     assert len({len(result.history["loss"]) for result in results}) > 1  # they stop apart
     for result, key, rate, decay in zip(results, keys, rates, decays, strict=True):
         own = jaxnn.fit(NET, X, Y, key=key, learning_rate=rate, weight_decay=decay, **run)
-        assert_close(result, own)
+        assert_close(result, own, 1e-4)
 
 
 @pytest.mark.usefixtures("_either_way", "x64")
@@ -51,13 +45,13 @@ def test_on_a_gpu_all_models_go_through_its_loop_at_once(gpu, loop_calls):
     _, (_, hardware, *_), (_, (params, _), order, *_) = loop_calls[-1]
     assert (hardware.platform, len(params.layers[0].w), len(order)) == ("gpu", 5, 5)
     gpu.platform = "cpu"
-    assert_close(results[3], jaxnn.fit(NET, X, Y, key=3, epochs=4, batch_size=4))
+    assert_close(results[3], jaxnn.fit(NET, X, Y, key=3, epochs=4, batch_size=4), 1e-4)
 
 
 def test_models_take_turns_on_a_loader():
     loader = [(X[i::4], Y[i::4]) for i in range(4)]
     for key, result in enumerate(jaxnn.fit_many(NET, loader, key=range(2), epochs=2)):
-        assert_close(result, jaxnn.fit(NET, loader, key=key, epochs=2))
+        assert_close(result, jaxnn.fit(NET, loader, key=key, epochs=2), 1e-4)
 
 
 def test_an_old_style_key_is_one_key():
@@ -89,4 +83,4 @@ def test_hundreds_of_tiny_models_share_few_calls(loop_calls):
     results = jaxnn.fit_many(net, X, Y, key=range(301), epochs=3)
     assert len(loop_calls) <= 6
     for key in (0, 150, 300):
-        assert_close(results[key], jaxnn.fit(net, X, Y, key=key, epochs=3))
+        assert_close(results[key], jaxnn.fit(net, X, Y, key=key, epochs=3), 1e-4)
