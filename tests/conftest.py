@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 from types import SimpleNamespace
@@ -19,6 +20,7 @@ _FLAGS = {
     "--xla_cpu_use_fusion_emitters=false": (0, 11),
     "--xla_cpu_parallel_codegen_split_count=1": (0, 13),
     "--xla_backend_optimization_level=0": (0, 13),
+    "--xla_llvm_disable_expensive_passes=true": (0, 13),
 }
 os.environ.setdefault("XLA_FLAGS", " ".join(f for f in _FLAGS if jax.__version_info__ < _FLAGS[f]))
 # For the tests that run themselves in a child process.
@@ -27,6 +29,9 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
 )
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_default_matmul_precision", "highest")  # a GPU would use TF32
+os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"  # lowering is quicker without the call stacks
+jax.config.update("jax_traceback_in_locations_limit", 0)
+gc.set_threshold(50_000)  # tracing makes millions of objects
 
 settings.register_profile(
     "seeded",
@@ -107,6 +112,16 @@ def loop_calls(monkeypatch):
 @pytest.fixture(autouse=True, scope="session")
 def _one_blas_thread():
     with threadpoolctl.threadpool_limits(1, "blas"):  # the workers have taken the other cores
+        yield
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _quick_compiling(request):
+    """The training loop sets its own level of optimisation, which pays only if it runs for long."""
+    with pytest.MonkeyPatch.context() as patch:
+        is_wanted = "optimization_level=0" in os.environ["XLA_FLAGS"]
+        if is_wanted and not request.node.get_closest_marker("optimised"):
+            patch.setitem(devices.OPTIONS["cpu"], "xla_backend_optimization_level", 0)
         yield
 
 

@@ -21,10 +21,12 @@ def random_sizes(rng, fewest_hidden):
     return rng.integers(2, 7, size=2 + rng.integers(fewest_hidden, 4))
 
 
-def scaled_layer(net, params, x, index, largest):
+def scaled_layer(params, x, index, largest):
     """Scale one layer so that its largest |z| is `largest`. Zero puts every unit on the kink."""
-    z = np.abs(jaxnn.trace(net, params, x)[index].z).max()
     layers = list(params.layers)
+    for w, b, _ in layers[:index]:  # any layers before it are tanh
+        x = np.tanh(x @ w + b)
+    z = abs(x @ layers[index].w + layers[index].b).max()
     layers[index] = jax.tree.map(lambda a: (a * (largest / z)).astype(a.dtype), layers[index])
     return jaxnn.Params(tuple(layers))
 
@@ -34,7 +36,7 @@ def test_hidden_activation(name, dtype):
     rng = np.random.default_rng(list(name.encode()))
     net = MLP(random_sizes(rng, 1), activation=name)
     params, (x, y) = random_params(net, rng, dtype), random_data(net, rng, ROWS)
-    for case in (params, *(scaled_layer(net, params, x, 0, size) for size in (0, 1e4))):
+    for case in (params, *(scaled_layer(params, x, 0, size) for size in (0, 1e4))):
         assert autodiff_error(net, case, x, y) < TOLERANCE[dtype]
 
 
@@ -44,7 +46,7 @@ def test_output_and_loss(output, loss, dtype):
     net = MLP(random_sizes(rng, 0), activation="tanh", output=output, loss=loss)
     params, (x, y) = random_params(net, rng, dtype), random_data(net, rng, ROWS)
     sizes = (0, 30 if output == "exp" else 1e4)
-    for case in (params, *(scaled_layer(net, params, x, -1, size) for size in sizes)):
+    for case in (params, *(scaled_layer(params, x, -1, size) for size in sizes)):
         assert autodiff_error(net, case, x, y) < TOLERANCE[dtype]
 
 

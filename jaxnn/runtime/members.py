@@ -100,10 +100,15 @@ def for_each(
         return jax.tree.map(local, program(shared, take(stacked, slice(start, start + size))))
 
     wanted = [s for s in starts.values() if active is None or active[s : s + size].any()]
-    with ThreadPoolExecutor(cores, "jaxnn-members") as pool:
-        results = dict(zip(wanted, pool.map(run, wanted), strict=True))
+    results = dict(zip(wanted, _pool(cores).map(run, wanted), strict=True))
     filled = [results.get(start, results[wanted[0]]) for start in starts.values()]
     return join([*filled[:-1], take(filled[-1], slice(max(starts) - members + size, None))])
+
+
+@cache
+def _pool(cores: int) -> ThreadPoolExecutor:
+    """Kept, since starting threads takes as long as a small table's epoch."""
+    return ThreadPoolExecutor(cores, "jaxnn-members")
 
 
 @cache

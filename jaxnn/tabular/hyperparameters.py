@@ -116,7 +116,7 @@ def plan(task: Task) -> Plan:
         held_out if options.early_stopping and not task.is_partial else 0,
         1 if task.is_partial else epochs,
         size,
-        options.patience or max(5, round(0.3 * epochs)),
+        options.patience or max(5, round(0.15 * epochs)),
     )
 
 

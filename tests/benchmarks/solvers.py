@@ -86,7 +86,8 @@ def tuned(net, data, name):
     if name == "PyTorch":
         settings = [(rate, 256, 15) for rate in (1e-3, 3e-3, 1e-2)]
     else:
-        settings = [(rate, *size) for rate in (3e-3, 1e-2, 3e-2) for size in ((256, 8), (512, 13))]
+        rates = 3e-3, 1e-2, 3e-2, 1e-1
+        settings = [(rate, *size) for rate in rates for size in ((256, 8), (512, 13))]
     return min(settings, key=lambda each: by_torch(net, data, name, each[:2], 0, each[2])[0])[:2]
 
 

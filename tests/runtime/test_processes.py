@@ -20,6 +20,7 @@ import jaxnn
 from jaxnn import MLP
 from jaxnn.data import batching, sources
 from jaxnn.data.batching import EpochSplit
+from jaxnn.runtime import devices
 from jaxnn.storage import read_file
 from jaxnn.training import checkpoints
 
@@ -66,6 +67,7 @@ class BreaksInTraining:
 def work(process, address, job):
     """What each child process does."""
     folder = Path.cwd()
+    del devices.OPTIONS["cpu"]["xla_backend_optimization_level"]  # leave it to conftest's flags
     jax.distributed.initialize(
         address,
         2,
@@ -73,7 +75,7 @@ def work(process, address, job):
         cluster_detection_method="deactivate",
         coordinator_bind_address=address,
         heartbeat_timeout_seconds=20,
-        shutdown_timeout_seconds=10 if job == "die" else 100,
+        shutdown_timeout_seconds=3 if job == "die" else 100,
     )
     mesh = jax.make_mesh((jax.device_count(),), ("rows",))
     x, y = X[ROWS[process]], Y[ROWS[process]]

@@ -18,7 +18,10 @@ from jaxnn.runtime.processes import ProcessGroup
 from jaxnn.storage import read_file
 from jaxnn.training import checkpoints, minibatch
 
-pytestmark = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
+pytestmark = [
+    pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals"),
+    pytest.mark.optimised,  # as its children do, or they could round differently
+]
 
 NET = MLP((4, 16, 16, 3), loss="cross_entropy", dropout=0.2, norm="batch", residual=True)
 

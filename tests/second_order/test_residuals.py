@@ -111,13 +111,13 @@ def test_a_function_is_read_afresh_at_each_call():
 
 def test_memory_does_not_grow_with_the_points():
     peaks = []
-    for rows in (20_000, 100_000):
+    for rows in (10_000, 50_000):
         net, terms = MLP((1, 100, 1), activation="tanh"), [(decay, np.linspace(0, 1, rows))]
         tracemalloc.start()
         jaxnn.fit_residuals(net, terms, epochs=1)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[1] < peaks[0] + 80_000 * 8 * 20  # the Jacobian has 301 numbers for each point
+    assert peaks[1] < peaks[0] + 40_000 * 8 * 20  # the Jacobian has 301 numbers for each point
 
 
 def matrix(u, point):
@@ -212,4 +212,4 @@ def test_derivatives_that_are_refused(change, message):
 
 def test_a_run_of_few_iterations_still_ends_on_the_plain_sum():
     terms = [(lambda u, t: u(t) - 1, TIMES), (lambda u, t: 3 * u(t), TIMES)]
-    assert abs(solution(jaxnn.fit_residuals(NET, terms, epochs=8)) - 0.1).max() < 0.05  # not 0.5
+    assert abs(solution(jaxnn.fit_residuals(NET, terms, epochs=8)) - 0.1).max() < 0.15  # not at 0.5

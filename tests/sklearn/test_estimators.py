@@ -10,8 +10,7 @@ import pandas as pd
 import pytest
 from scipy import sparse, special
 from sklearn.base import clone
-from sklearn.datasets import load_diabetes, load_wine
-from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from support import blobs, error
@@ -35,16 +34,6 @@ def classifier(**changes):
 
 def regressor(**changes):
     return MLPRegressor(**SMALL | {"random_state": 0} | changes)
-
-
-@pytest.mark.parametrize(
-    ("kind", "load", "least"),
-    [(MLPClassifier, load_wine, 0.95), (MLPRegressor, load_diabetes, 0.38)],
-)
-def test_the_defaults_on_raw_data(kind, load, least):
-    folds = KFold(3, shuffle=True, random_state=0)
-    scores = cross_val_score(kind(random_state=0), *load(return_X_y=True), cv=folds)
-    assert scores.mean() > least
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,8 @@ import pytest
 
 from jaxnn.sklearn import MLPRegressor
 
+pytestmark = pytest.mark.optimised
+
 SMALL = {"hidden_layer_sizes": (16,), "n_members": 4, "embedding_size": 4, "random_state": 0}
 
 

@@ -7,6 +7,8 @@ import pytest
 from jaxnn.sklearn import MLPRegressor
 from jaxnn.tabular import folds
 
+pytestmark = pytest.mark.optimised
+
 SMALL = {"hidden_layer_sizes": 16, "n_members": 1, "random_state": 0}
 
 

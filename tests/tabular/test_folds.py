@@ -9,6 +9,8 @@ from scipy import sparse
 from jaxnn.sklearn import MLPClassifier
 from jaxnn.tabular import folds
 
+pytestmark = pytest.mark.optimised
+
 
 @given(st.lists(st.integers(1, 40), min_size=1, max_size=6), st.integers(0, 99))
 def test_held_out_rows_are_stratified_and_differ(sizes, seed):

@@ -8,6 +8,8 @@ import pytest
 
 from jaxnn.sklearn import MLPClassifier, MLPRegressor
 
+pytestmark = pytest.mark.optimised
+
 SMALL = {"n_members": 4, "random_state": 0}
 RNG, T = np.random.default_rng(0), np.arange(1000)
 X = pd.DataFrame({"day": pd.date_range("2020", periods=1000), "price": RNG.random(1000)})

@@ -5,6 +5,8 @@ import numpy as np
 import optax
 import pandas as pd
 import pytest
+from sklearn.datasets import load_diabetes, load_wine
+from sklearn.model_selection import KFold, cross_val_score
 
 import jaxnn
 from jaxnn.checks.batches import Batch
@@ -17,6 +19,8 @@ from jaxnn.tabular.optimizer import TableRecipe
 from jaxnn.tabular.options import as_options
 from jaxnn.tabular.recognition import recognise
 from jaxnn.tabular.regression import Values
+
+pytestmark = pytest.mark.optimised
 
 AMPLITUDE, COLUMN = np.float32([1, 2, 0.5, 0]), np.array([0, 0, 1, 1])
 
@@ -125,3 +129,13 @@ def test_each_of_300_categories_gets_a_slope_of_its_own(rng):
     table, y = pd.DataFrame({"shop": pd.Categorical(shop), "x": x}), slope[shop] * x
     model = MLPRegressor(n_members=1, random_state=0).fit(table[:6000], y[:6000])
     assert model.score(table[6000:], y[6000:]) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("kind", "load", "least"),
+    [(MLPClassifier, load_wine, 0.95), (MLPRegressor, load_diabetes, 0.38)],
+)
+def test_the_defaults_on_raw_data(kind, load, least):
+    folds = KFold(3, shuffle=True, random_state=0)
+    scores = cross_val_score(kind(random_state=0), *load(return_X_y=True), cv=folds)
+    assert scores.mean() > least

@@ -30,7 +30,7 @@ def test_a_polynomial_is_followed_beyond_the_samples_range():
 
 
 def test_a_hard_output_spoils_no_other_even_in_a_warm_start(tmp_path):
-    model = regressor().fit(U, easy_and_hard(U))
+    model = regressor(max_iter=80).fit(U, easy_and_hard(U))
     assert errors(model, easy_and_hard)[[0, 2]].max() < 1e-3
     model.save(tmp_path / "model")
     loaded = MLPRegressor.load(tmp_path / "model")
