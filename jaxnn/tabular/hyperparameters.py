@@ -15,12 +15,11 @@ from jaxnn.tabular.encoding import COSINE_SIZE, Encoder
 from jaxnn.tabular.model import Task
 from jaxnn.tabular.optimizer import TableRecipe
 
-MOST_MEMBERS = 16
 MOST_FOLDS = 4
 MOST_HELD_OUT = 5000  # rows in each fold
 _RARE_A_FOLD = 4  # rows outside the majority class that each fold should hold out
 MOST_WEIGHTS = 2**23  # by default, in all the members; training keeps about ten copies of each
-LARGE = 10_000  # rows
+SMALL, LARGE = 400, 10_000  # rows
 WIDE = 128  # numeric columns, past which a table gets more work and wider layers
 WORK = 1e12  # floating-point operations that a fit on a CPU aims to stay under
 ACCELERATED = 200  # times as many on any other device
@@ -84,8 +83,10 @@ def plan(task: Task) -> Plan:
     affordable = work / (6 * net.weight_count * rows)  # epochs, for all the members
     wanted = max(30, math.ceil(1200 / math.ceil(rows / size)))
     epochs = options.epochs or max(10, min(wanted, 300, int(affordable / 2)))
-    most = min(MOST_MEMBERS, affordable / epochs, MOST_WEIGHTS / net.weight_count)
-    members = task.members(2 ** max(0, round(math.log2(most))))
+    most = min(affordable / epochs, MOST_WEIGHTS / net.weight_count)
+    # A fourth fold pays only if the others hold out few rows, or if it costs no time.
+    enough = len(TUNED) * (MOST_FOLDS - 1 if rows >= SMALL and is_on_cpu() else MOST_FOLDS)
+    members = task.members(min(enough, 2 ** max(0, round(math.log2(most)))))
     folds = max(k for k in range(1, MOST_FOLDS + 1) if members % k == 0 and k * k <= members)
 
     # A label says less than a number, so classification needs more regularisation and validation.
@@ -104,8 +105,8 @@ def plan(task: Task) -> Plan:
     if classifies:  # of a rare class, each fold should hold a few rows
         y = task.rows.y.astype(int)
         common = np.bincount(y).max() if y.ndim == 1 else np.maximum(y.sum(0), rows - y.sum(0))
-        enough = _RARE_A_FOLD * rows // max(int(np.sum(rows - common)), 1)
-        held_out = max(rows // 10, min(rows // 4, enough) * (rows >= 10))
+        needed = _RARE_A_FOLD * rows // max(int(np.sum(rows - common)), 1)
+        held_out = max(rows // 10, min(rows // 4, needed) * (rows >= 10))
     held_out = min(MOST_HELD_OUT, held_out)
     if options.validation_fraction:
         held_out = math.ceil(rows * options.validation_fraction)
@@ -116,7 +117,7 @@ def plan(task: Task) -> Plan:
         held_out if options.early_stopping and not task.is_partial else 0,
         1 if task.is_partial else epochs,
         size,
-        options.patience or max(5, round(0.15 * epochs)),
+        options.patience or max(5, round(0.3 * epochs)),
     )
 
 
