@@ -88,7 +88,7 @@ def _run(
     if net.objective.targets == "counts":  # a relative tolerance fails: Poisson loss can be < 0
         tolerance = 0
     stopping = EarlyStopping(plan.patience if scored else None, tolerance, together=plan.folds)
-    together = min(plan.folds, max(1, _WEIGHTS_TOGETHER // net.weight_count))
+    together = max(1, _WEIGHTS_TOGETHER // net.weight_count)
     solver = Descent(net, batching, together)
     validation = Validation(scored, together) if scored else None
     return Run(net, data, solver, plan.epochs, validation, stopping), solver
