@@ -50,7 +50,7 @@ class Column:
 
     @property
     def is_one_level(self) -> bool:
-        return len(self.levels) == 1 and self.known == 1
+        return self.kind == "category" and len(self.levels) == 1 and self.known == 1
 
     def read(self, cell: Any) -> float:
         """A number, a date's seconds, or a category's code. NaN if there is none."""

@@ -79,3 +79,9 @@ def test_a_text_column_that_goes_empty_is_warned_of(rng):
     model = MLPClassifier(**SMALL).fit(x, y)
     with pytest.warns(UserWarning, match="review"):
         model.predict(x.assign(review=None))
+
+
+def test_one_review_that_repeats_does_not_make_the_column_constant(rng):
+    x, y = reviews(ENGLISH, 200, rng)
+    x.loc[:2, "review"] = "no comment"
+    assert "constant" not in MLPClassifier(**SMALL).fit(x, y).columns_[0].note
