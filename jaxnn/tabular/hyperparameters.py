@@ -84,14 +84,15 @@ def plan(task: Task) -> Plan:
     wanted = max(30, math.ceil(1200 / math.ceil(rows / size)))
     epochs = options.epochs or max(10, min(wanted, 300, int(affordable / 2)))
     most = min(affordable / epochs, MOST_WEIGHTS / net.weight_count)
-    # A fourth fold pays only if the others hold out few rows, or if it costs no time.
-    enough = len(TUNED) * (MOST_FOLDS - 1 if rows >= SMALL and is_on_cpu() else MOST_FOLDS)
+    # A fourth fold pays only with few rows or a rare class, or where it costs no time.
+    classifies = isinstance(task.targets, Classes)
+    for_rare_class = _rows_for_rare_class(task.rows.y) if classifies else 0
+    has_plenty = rows >= SMALL and for_rare_class <= rows // 10
+    enough = len(TUNED) * (MOST_FOLDS - 1 if has_plenty and is_on_cpu() else MOST_FOLDS)
     members = task.members(min(enough, 2 ** max(0, round(math.log2(most)))))
     folds = max(k for k in range(1, MOST_FOLDS + 1) if members % k == 0 and k * k <= members)
 
     # A label says less than a number, so classification needs more regularisation and validation.
-    classifies = isinstance(task.targets, Classes)
-
     def recipe(own: Hyperparameters) -> TableRecipe:
         rate = own.rate * min(1, math.sqrt(128 / max(net.sizes[1:-1], default=1)))
         own = own._replace(
@@ -102,11 +103,8 @@ def plan(task: Task) -> Plan:
         return _sized(own, task, size, None if task.is_partial else epochs)
 
     held_out = max(rows // 16, min(rows // 10, 40))
-    if classifies:  # of a rare class, each fold should hold a few rows
-        y = task.rows.y.astype(int)
-        common = np.bincount(y).max() if y.ndim == 1 else np.maximum(y.sum(0), rows - y.sum(0))
-        needed = _RARE_A_FOLD * rows // max(int(np.sum(rows - common)), 1)
-        held_out = max(rows // 10, min(rows // 4, needed) * (rows >= 10))
+    if classifies:
+        held_out = max(rows // 10, min(rows // 4, for_rare_class) * (rows >= 10))
     held_out = min(MOST_HELD_OUT, held_out)
     if options.validation_fraction:
         held_out = math.ceil(rows * options.validation_fraction)
@@ -119,6 +117,13 @@ def plan(task: Task) -> Plan:
         size,
         options.patience or max(5, round(0.3 * epochs)),
     )
+
+
+def _rows_for_rare_class(labels: np.ndarray) -> int:
+    """How many rows a fold needs, to hold a few that are outside the majority class."""
+    y, rows = labels.astype(int), len(labels)
+    common = np.bincount(y).max() if y.ndim == 1 else np.maximum(y.sum(0), rows - y.sum(0))
+    return _RARE_A_FOLD * rows // max(int(np.sum(rows - common)), 1)
 
 
 def _hidden_sizes(rows: int, encoder: Encoder) -> tuple[int, ...]:
