@@ -84,10 +84,10 @@ def plan(task: Task) -> Plan:
     wanted = max(30, math.ceil(1200 / math.ceil(rows / size)))
     epochs = options.epochs or max(10, min(wanted, 300, int(affordable / 2)))
     most = min(affordable / epochs, MOST_WEIGHTS / net.weight_count)
-    # A fourth fold pays only with few rows or a rare class, or where it costs no time.
+    # A fourth fold pays only with few rows, a rare class or backtests, or where it costs no time.
     classifies = isinstance(task.targets, Classes)
     for_rare_class = _rows_for_rare_class(task.rows.y) if classifies else 0
-    has_plenty = rows >= SMALL and for_rare_class <= rows // 10
+    has_plenty = rows >= SMALL and for_rare_class <= rows // 10 and not task.has_dates
     enough = len(TUNED) * (MOST_FOLDS - 1 if has_plenty and is_on_cpu() else MOST_FOLDS)
     members = task.members(min(enough, 2 ** max(0, round(math.log2(most)))))
     folds = max(k for k in range(1, MOST_FOLDS + 1) if members % k == 0 and k * k <= members)

@@ -91,7 +91,8 @@ def fit(
     seed = earlier.seed if earlier else check_random_state(options.random_state).randint(2**31 - 1)
     scored = validation and _validation_rows(options, preprocessor, targets, validation)
     rows = rows._replace(x=Encoded(encoder, matrix))
-    task = Task(options, targets, rows, groups, unused, scored, int(seed), is_partial)
+    has_dates = any(column.kind == "date" for column in preprocessor.columns)
+    task = Task(options, targets, rows, groups, unused, scored, int(seed), is_partial, has_dates)
     return _train(task, preprocessor, earlier, partial(seen.after, ids))
 
 
