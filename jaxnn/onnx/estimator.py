@@ -70,7 +70,13 @@ def _with_forecast(
     rows, horizon = op("GatherND", matrix, later), op("Gather", horizon, later)
     is_later = op("Greater", rows, by_column(forecast.last, np.inf))
     held = [op("Where", is_later, by_column(forecast.last - w * span, 0), rows) for w in WINDOWS]
-    all_z = _mean_z(graph, forecast.ensemble, _encode(graph, encoder, op("Concat", *held, axis=0)))
+    all_held = op("Concat", *held, axis=0)
+    all_z = _mean_z(graph, forecast.ensemble, _encode(graph, encoder, all_held))
+    if line := forecast.line:
+        t = op("Sub", graph.columns(all_held, forecast.dates), graph.constant(line.origin, float))
+        t = graph.cast(t, np.float32)
+        t = op("Where", op("IsNaN", t), 0.0, op("Max", t, forecast.first - line.origin))
+        all_z = op("Add", all_z, op("MatMul", t, line.slopes))
     all_z = op(
         "Reshape",
         all_z,
@@ -182,7 +188,7 @@ def _encode(graph: Graph, encoder: Encoder, matrix: str) -> str:
         rank = _rank(graph, encoder, graph.columns(t, encoder.embedded))
         rank = op("Where", graph.columns(is_missing, encoder.embedded), 0.5, rank)
         angles = op("Mul", graph.columns(rank, encoder.cosine_of), np.pi * encoder.frequency)
-        parts.append(op("Cos", angles))
+        parts.append(op("Cos", op("Sub", angles, np.pi / 2 * encoder.is_sine)))
     if flags:
         parts.append(graph.cast(graph.columns(is_missing, encoder.flagged), np.float32))
     if one_hot:

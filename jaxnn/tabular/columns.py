@@ -115,6 +115,13 @@ def other_unit(cell: object, unit: str, usual: str) -> Unreadable:
     return Unreadable(cell, f", {its} where others are {others}")
 
 
+def phase_columns(columns: Sequence[Column]) -> dict[int, np.ndarray]:
+    """For each date column, where `read` puts its phases in the `CYCLES`."""
+    dates = [j for j, column in enumerate(columns) if column.kind == "date"]
+    places = len(columns) + np.arange(len(dates) * len(CYCLES)).reshape(-1, len(CYCLES))
+    return dict(zip(dates, places, strict=True))
+
+
 def read(table: Table, columns: Sequence[Column]) -> Matrix:
     """A matrix with a column for each of the user's, then each date's phase in its cycles."""
     if table.is_numeric and all(c.kind in ("number", "empty") and not c.unit for c in columns):

@@ -38,7 +38,8 @@ class Encoder(NamedTuple):
     knots: np.ndarray  # (knots, embedded): values in rising order, the last repeated
     ranks: np.ndarray  # the knots' quantiles, between 0 and 1
     cosine_of: np.ndarray  # for each cosine, which of the embedded numbers it reads
-    frequency: np.ndarray
+    frequency: np.ndarray  # in half turns
+    is_sine: np.ndarray  # for each cosine; 1 delays it by a quarter turn, which makes it a sine
     flagged: np.ndarray  # which of the numbers had missing values
     one_hot_of: np.ndarray  # for each one-hot input, which of the codes it reads
     level: np.ndarray
@@ -74,7 +75,7 @@ class Encoder(NamedTuple):
         centred = (clipped - self.centre[:, None]).astype(float if xp is np else np.float32)
         parts: list[NumArray] = [
             clipped,
-            _cos_pi(self.frequency[:, None] * rank[self.cosine_of], xp),
+            _cos_pi(self.frequency[:, None] * rank[self.cosine_of] - self.is_sine[:, None] / 2, xp),
             is_missing[self.flagged],
             codes[self.one_hot_of] == self.level[:, None],
             soft_clip((self.whitening.T @ centred).astype(np.float32), COMPONENT_LIMIT, xp),
@@ -100,6 +101,11 @@ class Encoder(NamedTuple):
         """How many inputs there are of each kind, in `expand`'s order."""
         kinds = self.numeric, self.frequency, self.flagged, self.level, self.whitening.T
         return tuple(map(len, kinds))
+
+    @property
+    def is_cyclic(self) -> np.ndarray:
+        """Which cosines are a date's cyclic encoding: the sine and cosine of a phase's one turn."""
+        return (self.frequency == 2) & np.isin(self.cosine_of, self.cosine_of[self.is_sine > 0])
 
     def sources(self) -> np.ndarray:
         """For each input, the index of its source column. Each component counts as a column."""

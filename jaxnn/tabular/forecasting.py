@@ -5,9 +5,10 @@ dates. So a second ensemble, the forecaster, sees the date only as a smooth tren
 calendar. docs/learn/embeddings.md has the formulas.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxnn.tabular.encoding import Encoded
 from jaxnn.tabular.ensemble import Ensemble
@@ -36,6 +37,16 @@ class Backtest(NamedTuple):
         return ends + (extra * (horizon[:, None] > 0))[..., None] * [-1, 1]
 
 
+class Line(NamedTuple):
+    """A linear trend in the dates, which the forecaster's networks leave out."""
+
+    origin: np.ndarray  # (dates,), where the line is 0. A missing date counts as this.
+    slopes: np.ndarray  # (dates, targets), for each second
+
+    def at(self, dates: np.ndarray) -> np.ndarray:
+        return np.nan_to_num(dates - self.origin) @ self.slopes
+
+
 class Forecast(NamedTuple):
     """The forecaster: an ensemble for rows after the last training date, and the dates' range."""
 
@@ -43,7 +54,13 @@ class Forecast(NamedTuple):
     dates: np.ndarray  # which of the matrix's columns are dates
     first: np.ndarray  # of each, in training
     last: np.ndarray
+    line: Line | None = None
     backtest: Backtest | None = None
+
+    def rescaled(self, factor: ArrayLike, offset: ArrayLike) -> Self:
+        """With every `z` multiplied by `factor`, plus `offset`."""
+        line = self.line and self.line._replace(slopes=self.line.slopes * factor)
+        return self._replace(ensemble=self.ensemble.rescaled(factor, offset), line=line)
 
     def horizon(self, x: Encoded) -> np.ndarray:
         """How far each row lies beyond the last training date, in any column. 0 if it does not."""
@@ -61,6 +78,8 @@ class Forecast(NamedTuple):
         """The last `z` for later rows, by a damped trend. With `columns`, its derivatives."""
         held = [self.held(x, window) for window in WINDOWS]
         z = np.array([self.ensemble.mean_z(each) for each in held])
+        if self.line:
+            z += [self.line.at(each.matrix[:, self.dates].clip(self.first)) for each in held]
         # The minmod limiter: the gentler of the two slopes, and none if they disagree in sign.
         # A step in the level is then not taken for a trend.
         near, far = slopes = (z[0] - z[1:]) / WINDOWS[1:, None, None]

@@ -84,10 +84,10 @@ def plan(task: Task) -> Plan:
     wanted = max(30, math.ceil(1200 / math.ceil(rows / size)))
     epochs = options.epochs or max(10, min(wanted, 300, int(affordable / 2)))
     most = min(affordable / epochs, MOST_WEIGHTS / net.weight_count)
-    # A fourth fold pays only with few rows, a rare class or backtests, or where it costs no time.
+    # A fourth fold pays only with few rows or a rare class, or where it costs no time.
     classifies = isinstance(task.targets, Classes)
     for_rare_class = _rows_for_rare_class(task.rows.y) if classifies else 0
-    has_plenty = rows >= SMALL and for_rare_class <= rows // 10 and not task.has_dates
+    has_plenty = rows >= SMALL and for_rare_class <= rows // 10
     enough = len(TUNED) * (MOST_FOLDS - 1 if has_plenty and is_on_cpu() else MOST_FOLDS)
     members = task.members(min(enough, 2 ** max(0, round(math.log2(most)))))
     folds = max(k for k in range(1, MOST_FOLDS + 1) if members % k == 0 and k * k <= members)
@@ -135,8 +135,9 @@ def _hidden_sizes(rows: int, encoder: Encoder) -> tuple[int, ...]:
 def _sized(own: Hyperparameters, task: Task, batch_size: int, epochs: int | None) -> TableRecipe:
     """Scale hyperparameters to this table. Without `epochs`, the learning rate does not decay."""
     encoder, rows = task.rows.x.encoder, len(task.rows.x)
-    # Cancel the encoder's own factor, COSINE_SIZE / sqrt(k), to leave cosines / k**fading.
-    cosines = own.cosines / COSINE_SIZE * encoder.frequency ** (0.5 - own.fading)
+    # A recipe without periodic embeddings still gets the calendar's cyclic encoding.
+    cosines = np.maximum(own.cosines / encoder.frequency**own.fading, encoder.is_cyclic)
+    cosines *= np.sqrt(encoder.frequency) / COSINE_SIZE  # cancel the encoder's own factor
     amplitude = task.is_shown * encoder.padded(own.numbers, cosines, 1, own.one_hot, own.components)
     deviations = amplitude * encoder.deviation
     variance, steps_an_epoch = _total_variance(deviations), math.ceil(rows / batch_size)

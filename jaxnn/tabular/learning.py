@@ -91,8 +91,7 @@ def fit(
     seed = earlier.seed if earlier else check_random_state(options.random_state).randint(2**31 - 1)
     scored = validation and _validation_rows(options, preprocessor, targets, validation)
     rows = rows._replace(x=Encoded(encoder, matrix))
-    has_dates = any(column.kind == "date" for column in preprocessor.columns)
-    task = Task(options, targets, rows, groups, unused, scored, int(seed), is_partial, has_dates)
+    task = Task(options, targets, rows, groups, unused, scored, int(seed), is_partial)
     return _train(task, preprocessor, earlier, partial(seen.after, ids))
 
 
@@ -199,7 +198,7 @@ def _rescaled(model: Model, targets: Values) -> Model:
         model,
         preprocessor=model.preprocessor.rescaled(factor, offset),
         ensemble=model.ensemble.rescaled(*change),
-        forecast=forecast and forecast._replace(ensemble=forecast.ensemble.rescaled(*change)),
+        forecast=forecast and forecast.rescaled(*change),
         optimizer=optimizer,
     )
 

@@ -3,10 +3,11 @@
 from functools import reduce
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxnn.checks.batches import blocks
 from jaxnn.data.statistics import ColumnStatistics, block_statistics, median_and_distance
-from jaxnn.tabular.columns import Column
+from jaxnn.tabular.columns import CYCLES, Column, phase_columns
 from jaxnn.tabular.encoding import COSINE_SIZE, HUGE, SOFT_LIMIT, Encoder, runs, soft_clip
 from jaxnn.tabular.frames import Matrix, dense
 
@@ -56,18 +57,29 @@ def measure(
         most = MOST_COSINES if more_to_come else min(MOST_COSINES, rows // ROWS_A_COSINE)
         cosines = _cosines_that_fit(distinct[distinct > 2], most, len(numeric) + others)
     embedded = np.flatnonzero((distinct > 2) & (cosines > 0))
-    cosine_of, order = runs(np.minimum(cosines, distinct[embedded] - 1))
-    tables = [_rank(in_order[:, j], cosines) for j in embedded]
+    # A date's phase gets Fourier terms, sines and cosines of whole turns, so its two ends meet.
+    period = np.zeros(width)
+    for places in phase_columns(columns).values():
+        period[places] = CYCLES
+    is_phase = period[numeric[embedded]] > 0
+    cosine_of, order = runs(np.minimum(np.maximum(cosines, 2 * is_phase), distinct[embedded] - 1))
+    is_sine = (is_phase[cosine_of] & (order % 2 == 0)).astype(np.float32)
+    frequency = 1 + order.astype(np.float32) + is_sine
+    turns = _scaled(np.outer([0, 1], period[numeric]), median, spread)
+    tables = [
+        _knots(turns[:, j], [0, 1]) if is_turn else _rank(in_order[:, j], cosines)
+        for j, is_turn in zip(embedded, is_phase, strict=True)
+    ]
     knots, ranks = np.reshape(tables, (-1, 2, _KNOTS)).astype(np.float32).transpose(1, 2, 0).copy()
 
     # High frequencies start with small amplitudes, and so are learnt last.
     factor = np.concatenate(
-        [np.ones(len(numeric)), COSINE_SIZE / np.sqrt(order + 1), np.ones(others)]
+        [np.ones(len(numeric)), COSINE_SIZE / np.sqrt(frequency, dtype=float), np.ones(others)]
     )
     factor = np.pad(factor, (0, _room(len(factor)) - len(factor)))
     encoder = Encoder(
         *(numeric, coded, median, spread, *_with_margins(ends)),
-        *(embedded, knots, ranks, cosine_of, np.float32(1) + order.astype(np.float32)),
+        *(embedded, knots, ranks, cosine_of, frequency, is_sine),
         *(np.flatnonzero(has_gaps), one_hot_of, level.astype(np.float32), centre, whitening),
         mean=np.zeros(len(factor), np.float32),
         factor=np.ones(len(factor), np.float32),
@@ -151,6 +163,10 @@ def _rank(in_order: np.ndarray, cosines: int) -> np.ndarray:
         count = np.clip(counts.sum() // _ROWS_A_KNOT, 6, _KNOTS)
         chosen = np.unique(np.searchsorted(ranks, np.linspace(ranks[0], ranks[-1], count)))
         values, ranks = values[chosen], ranks[chosen]
+    return _knots(values, ranks)
+
+
+def _knots(values: np.ndarray, ranks: ArrayLike) -> np.ndarray:
     return np.pad([values, ranks], ((0, 0), (0, _KNOTS - len(values))), "edge")
 
 

@@ -82,7 +82,6 @@ class Task(NamedTuple):
         groups: For each row, a number that it shares with the rows that are held out with it.
         unused: For each row, a bit mask of the folds that have never trained on it; see `Seen`.
         validation: The user's own validation set.
-        has_dates: Whether a forecaster will be backtested, with one member for each fold.
         start: The ensemble to go on from, and `optimizer` its state from `partial_fit`.
         epochs_done: How many epochs the earlier calls trained for.
         is_partial: Whether this is one call of `partial_fit`.
@@ -99,7 +98,6 @@ class Task(NamedTuple):
     validation: Batch | None
     seed: int
     is_partial: bool = False
-    has_dates: bool = False
     start: Ensemble | None = None
     optimizer: tuple[Params, optax.OptState] | None = None
     epochs_done: int = 0

@@ -47,9 +47,11 @@ def train(task: Task) -> Trained:
     run, solver = _run(task, plan, keys, held_out)
 
     recipes = [recipe for recipe in plan.recipes for _ in range(plan.folds)]
-    if task.start:  # a forecaster from the other solver may have another number of members
-        own = np.arange(plan.members) % task.start.size
-        params = jax.tree.map(lambda leaf: np.asarray(leaf)[own], task.start.stacked)
+    if task.start:
+        params = task.start.stacked
+        if task.start.size != plan.members:  # a forecaster from the other solver
+            own = np.arange(plan.members) % task.start.size
+            params = jax.tree.map(lambda leaf: leaf[own], params)
     else:
         deviation, each = task.rows.x.encoder.deviation, zip(keys, recipes, strict=True)
         params = members.stack(

@@ -50,11 +50,13 @@ class _Fit(NamedTuple):
 def straightened(encoder: Encoder, embeds: bool) -> Encoder:
     """Encode numbers linearly, in the middle of the soft clipping, and drop the PCA inputs.
 
-    Unless it `embeds` all, only a column with outliers or distant clusters keeps its cosine.
+    Unless it `embeds` all, only a date's phases, and a column with outliers or distant clusters,
+    keep their cosines.
     """
     reach = np.maximum(encoder.high, -encoder.low).clip(1)
     stretch, cosines = _STRETCH * reach, embeds | (reach > _SQUEEZED)[encoder.embedded]
-    factors = encoder.padded(stretch, cosines[encoder.cosine_of], 1, 1, 0).astype(np.float32)
+    is_kept = cosines[encoder.cosine_of] | encoder.is_cyclic
+    factors = encoder.padded(stretch, is_kept, 1, 1, 0).astype(np.float32)
     return encoder._replace(
         spread=encoder.spread * stretch,
         low=encoder.low / stretch,

@@ -22,7 +22,7 @@ from jaxnn.tabular.columns import Column
 from jaxnn.tabular.encoding import HUGE, Encoder, runs
 from jaxnn.tabular.ensemble import Ensemble
 from jaxnn.tabular.folds import Seen
-from jaxnn.tabular.forecasting import Backtest, Forecast
+from jaxnn.tabular.forecasting import Backtest, Forecast, Line
 from jaxnn.tabular.model import History, Model
 from jaxnn.tabular.preprocessing import Preprocessor
 from jaxnn.tabular.regression import ErrorModel, Values
@@ -77,6 +77,8 @@ def load(
             _from_format_2(description, tensors)
         if int(metadata["format_version"]) < 4:
             _from_format_3(description, tensors)
+        # A file from before the dates' Fourier terms has no sines.
+        tensors.setdefault("encoder.is_sine", np.zeros_like(tensors["encoder.frequency"]))
         model, held = _restore(net, description, tensors), description["kind"]
         settings = {name: _revive(value) for name, value in description["settings"].items()}
     except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
@@ -116,7 +118,8 @@ def _restore(net: MLP, description: Json, tensors: dict[str, np.ndarray]) -> Mod
     if "forecast.dates" in tensors:
         forecaster = ensemble("forecast.ensemble.stacked", "forecast.ensemble.selected")
         dates, first, last = arrays("forecast", ["dates", "first", "last"])
-        forecast = Forecast(forecaster, dates, first, last, optional("forecast.backtest", Backtest))
+        line, backtest = optional("forecast.line", Line), optional("forecast.backtest", Backtest)
+        forecast = Forecast(forecaster, dates, first, last, line, backtest)
     classifies, (seed,) = description["kind"] == "classifier", fitted(["_seed"])
     ids, unused, is_complete = arrays("seen", Seen._fields)
     return Model(
@@ -157,6 +160,7 @@ def _from_format_2(description: Json, tensors: dict[str, np.ndarray]) -> None:
         ranks=old["ranks"].T.astype(np.float32),
         cosine_of=cosine_of,
         frequency=(order + 1).astype(np.float32),
+        is_sine=np.zeros(len(order), np.float32),
         flagged=np.searchsorted(old["numeric"], old["gappy"]),
         one_hot_of=one_hot_of,
         level=level.astype(np.float32),

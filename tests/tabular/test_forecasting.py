@@ -59,6 +59,23 @@ def test_a_warm_start_on_later_rows_forecasts_from_there(model):
     assert abs(later.predict(X[950:]) - TRUTH[950:]).mean() < 1
 
 
+def test_a_warm_start_on_a_few_new_rows_keeps_the_trend(model):
+    later = copy.deepcopy(model).set_params(warm_start=True, max_iter=3).fit(X[800:830], Y[800:830])
+    assert abs(later.predict(X[830:]) - TRUTH[830:]).mean() < 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_steep_trend_goes_on_smoothly_over_new_year(seed):
+    x = X.assign(day=pd.date_range("2019-07", periods=1000))
+    y = T / 10 + np.random.default_rng(seed).normal(size=1000)
+    model = MLPRegressor(**SMALL | {"random_state": seed}).fit(x[:800], y[:800])
+    later = x[800:].assign(price=0.5)
+    forecast, (low, high) = model.predict(later), model.predict_interval(later).T
+    assert abs(np.diff(forecast)).max() < 1.5  # a plain phase made it drop by about 4
+    assert forecast[-1] - forecast[0] > 15  # of 20, which damping alone makes 17.6
+    assert ((low < y[800:]) & (y[800:] < high)).mean() > 0.8
+
+
 def test_a_step_is_not_taken_for_a_trend():
     weekly = X.assign(day=pd.date_range("2000", periods=1000, freq="W"))
     y = 5.0 * (T > 480) + np.random.default_rng(1).normal(0, 0.3, 1000)
@@ -82,3 +99,12 @@ def test_the_precise_forecaster_has_a_member_a_target_and_adam_can_go_on_from_it
     last = model._model.forecast.ensemble.stacked.layers[-1].w
     np.testing.assert_array_equal(np.any(last, 1), np.eye(3))
     assert model.set_params(solver="adam").fit(X[:200], y).predict(X[210:211]).shape == (1, 3)
+
+
+def test_two_dates_that_nearly_agree_give_no_wild_forecast_when_one_is_missing(rng):
+    delay = rng.integers(1, 3, 1000)
+    x = pd.DataFrame({"ordered": X["day"], "sent": X["day"] + pd.to_timedelta(delay, "D")})
+    model = MLPRegressor(**SMALL).fit(x[:800], rng.normal(size=800))
+    with pytest.warns(UserWarning, match="missing"):
+        forecast = model.predict(x[800:].assign(sent=pd.NaT))
+    assert abs(forecast).max() < 2

@@ -5,6 +5,7 @@ import pytest
 from scipy.stats import qmc
 
 from jaxnn.sklearn import MLPRegressor
+from jaxnn.tabular import precise
 
 U, NEW = qmc.LatinHypercube(2, seed=0).random(40), np.random.default_rng(0).random((500, 2))
 
@@ -58,3 +59,16 @@ def test_a_curve_in_either_of_two_distant_clusters(is_upper, rng):
 
 def test_its_products_are_exact_on_any_device():
     assert regressor(max_iter=1).fit(U, U[:, 0]).net_.precision == "highest"
+
+
+def test_the_held_out_error_of_several_members_is_their_mean(monkeypatch):
+    def fit_with_known_errors(*arguments):
+        found = fit(*arguments)
+        return found._replace(errors=np.full_like(found.errors, next(errors)))
+
+    fit, errors = precise._fit, iter([0.05, -0.03])
+    monkeypatch.setattr(precise, "_fit", fit_with_known_errors)
+    monkeypatch.setattr(precise, "STARTS", precise.STARTS[:1])
+    model = regressor(n_members=2, max_iter=2).fit(U, U[:, 0])
+    width = np.ptp(model.predict_interval(NEW), axis=1) / model.target_scale_
+    assert ((width >= 0.02) & (width < 0.03)).all()  # twice 0.01, and the allowance for few rows

@@ -253,6 +253,18 @@ def test_the_embedding_is_a_cosine_of_the_rank():
     np.testing.assert_allclose(found[:, 1:13], expected, atol=1e-5)
 
 
+def test_a_dates_phases_get_fourier_terms_even_beyond_those_in_training():
+    weekdays, week = pd.bdate_range("2020", periods=200), pd.date_range("2020-01-02", periods=7)
+    kinds = recognise(table := as_table(frame(weekdays)))
+    encoder = measuring.measure(columns.read(table, kinds), kinds, None, more_to_come=False)
+    found = encoder.encode(columns.read(as_table(frame(week)), kinds))
+    place = len(encoder.numeric) + np.flatnonzero(encoder.embedded[encoder.cosine_of] == 2)
+    angle = 2 * np.pi * np.arange(7) / 7  # from a Thursday, as 1970 began
+    expected = np.c_[np.sin(angle), np.cos(angle), np.sin(2 * angle), np.cos(2 * angle)]
+    waves = found[:, place] / encoder.factor[place] + encoder.mean[place]
+    np.testing.assert_allclose(waves, expected, atol=1e-5)
+
+
 def test_components_are_uncorrelated_however_alike_the_columns(rng):
     x = rng.normal(size=(2000, 1)) + 0.01 * rng.normal(size=(2000, 5))
     encoder = measuring.measure(x, recognise(as_table(x)), 0, more_to_come=False)
