@@ -19,9 +19,7 @@ _LEAST_CYCLES = 1.5  # with fewer, a season cannot be told from a trend
 _RECENT = 0.02  # the last share of the dates' span, for the intercept correction
 _MOST_SCORES = 1000  # forecast errors that are kept from each backtest
 _MOST_LINE_ROWS = 4000
-_RIDGE = (
-    0.01  # the line's penalty, so that two dates which nearly agree get no huge, opposite slopes
-)
+_RIDGE = 0.01  # the line's penalty, or two dates that nearly agree get huge, opposite slopes
 
 Train = Callable[[Task], Ensemble]
 
