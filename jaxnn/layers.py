@@ -49,7 +49,7 @@ class LayerPlan(NamedTuple):
     fixed_statistics: bool = False
 
     @property
-    def parts(self) -> list["Part"]:
+    def parts(self) -> list[Part]:
         """The layer's parts, in order. Both passes, `explain` and ONNX follow this list."""
         parts = [
             Dense(self.precision),

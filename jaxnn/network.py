@@ -178,7 +178,7 @@ class TrainingMLP(MLP):
     fixed_statistics: tuple[int, ...] = ()
 
     @classmethod
-    def like(cls, net: MLP, **settings: Any) -> "TrainingMLP":
+    def like(cls, net: MLP, **settings: Any) -> TrainingMLP:
         return cls(**net.__getstate__(), **settings)
 
     @cached_property

@@ -68,15 +68,17 @@ def scale_by_soap(net: MLP, b1: ArrayLike) -> optax.GradientTransformation:
             None if plan.frozen else (identity(plan.inputs + plan.bias), identity(plan.outputs))
             for plan in net.plan
         )
-        return SoapState(adam.init(Params(tuple(map(_rotated, bases, params.layers)))), bases)
+        rotated = Params(tuple(map(_rotated, bases, params.layers, strict=True)))
+        return SoapState(adam.init(rotated), bases)
 
     @jax.default_matmul_precision("highest")  # TF32 would leak the steep directions into the flat
     def update(grads: Params, state: SoapState, _: object = None) -> tuple[Params, SoapState]:
-        rotated = Params(tuple(map(_rotated, state.bases, grads.layers)))
+        rotated = Params(tuple(map(_rotated, state.bases, grads.layers, strict=True)))
         steps, moments = adam.update(rotated, state.adam)
         steps = jax.tree.map(lambda step: step.clip(-_LARGEST_STEP, _LARGEST_STEP), steps)
-        steps = Params(tuple(map(_rotated_back, state.bases, steps.layers, grads.layers)))
-        return steps, SoapState(moments, tuple(map(_sketched, state.bases, rotated.layers)))
+        layers = tuple(map(_rotated_back, state.bases, steps.layers, grads.layers, strict=True))
+        bases = tuple(map(_sketched, state.bases, rotated.layers, strict=True))
+        return Params(layers), SoapState(moments, bases)
 
     return optax.GradientTransformation(init, update)  # type: ignore[arg-type]
 

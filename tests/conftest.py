@@ -14,15 +14,14 @@ from jaxnn.runtime import devices, members
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the workers share one GPU
 # The tests compile thousands of small programs, and these flags more than halve the time for that.
-# XLA aborts on a flag that it does not know, so each is listed with a release that lacks it or is
-# untried. Set XLA_FLAGS="" to compile as users do.
-_FLAGS = {
-    "--xla_cpu_use_fusion_emitters=false": (0, 11),
-    "--xla_cpu_parallel_codegen_split_count=1": (0, 13),
-    "--xla_backend_optimization_level=0": (0, 13),
-    "--xla_llvm_disable_expensive_passes=true": (0, 13),
-}
-os.environ.setdefault("XLA_FLAGS", " ".join(f for f in _FLAGS if jax.__version_info__ < _FLAGS[f]))
+# XLA aborts on a flag that it does not know, so they are only for the release that was tried.
+# Set XLA_FLAGS="" to compile as users do.
+_FLAGS = [
+    "--xla_cpu_parallel_codegen_split_count=1",
+    "--xla_backend_optimization_level=0",
+    "--xla_llvm_disable_expensive_passes=true",
+]
+os.environ.setdefault("XLA_FLAGS", " ".join(_FLAGS) if jax.__version_info__ < (0, 13) else "")
 # For the tests that run themselves in a child process.
 os.environ["PYTHONPATH"] = os.pathsep.join(
     [str(Path(__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])]

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import pytest
 from hypothesis import strategies as st
 
 import jaxnn
@@ -123,3 +124,8 @@ def shares_of_rows(rows, store=np.asarray, **options):
         net, store(np.eye(rows)), np.zeros(rows), params=start, optimizer=SGD, **options
     )
     return -flat(result.params)
+
+
+def onnx_session(model):
+    runtime = pytest.importorskip("onnxruntime", reason="onnxruntime has no build for Python 3.15")
+    return runtime.InferenceSession(model, providers=["CPUExecutionProvider"])

@@ -19,7 +19,7 @@ _HOW_TO_RUN = """
 <details class="info" data-search-exclude markdown>
 <summary>To run this page's code</summary>
 
-Install with Python 3.11 or newer, then run the blocks in order, or the
+Install with Python 3.14 or newer, then run the blocks in order, or the
 <a href="{notebook}" download>notebook</a>.
 
 ```{{ .sh .install }}

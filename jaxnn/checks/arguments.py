@@ -4,16 +4,14 @@ import itertools
 import math
 from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 from jax.typing import DTypeLike
 
-T = TypeVar("T")
 
-
-def by_name(kind: str, name: object, choices: Mapping[str, T]) -> T:
+def by_name[T](kind: str, name: object, choices: Mapping[str, T]) -> T:
     """Look `name` up, or list the valid names."""
     if isinstance(name, str) and name in choices:
         return choices[name]

@@ -109,7 +109,7 @@ def _put_order(devices: Devices, chunk: Chunk) -> Chunk:
     )
 
 
-def _stream(devices: Devices, chunks: Generator[Chunk, None, None]) -> Generator[Chunk, None, None]:
+def _stream(devices: Devices, chunks: Generator[Chunk]) -> Generator[Chunk]:
     """Put each chunk on the devices. A process that runs out first goes on with empty steps."""
     with closing(chunks):
         last = None
@@ -162,7 +162,7 @@ class Batching:
         """To score them, members need not read the rows that count only for others."""
         return self.for_scoring and not self.data.source.streamed
 
-    def for_member(self, member: int) -> "Batching":
+    def for_member(self, member: int) -> Batching:
         return replace(self, keys=self.keys[member : member + 1])
 
     def resident(self, first_epoch: int) -> Iterator[tuple[range, Chunk]]:
@@ -174,7 +174,7 @@ class Batching:
             chunk = chunk._replace(data=data, member_weights=weights)
             yield epochs, _put_order(self.data.devices, chunk)
 
-    def streamed(self, epoch: int) -> Generator[Chunk, None, None]:
+    def streamed(self, epoch: int) -> Generator[Chunk]:
         """For other data: one epoch's chunks. The next is read while the caller works on this."""
         source = self.data.source
         read = (

@@ -51,7 +51,7 @@ class Dataset:
         """False for class labels, and for the targets of a loss that takes its own shape."""
         return self.statistics.target_shape == (self.source.net.sizes[-1],)
 
-    def weighted(self, member_weights: np.ndarray) -> "Dataset":
+    def weighted(self, member_weights: np.ndarray) -> Dataset:
         """The same rows, in the same copy on the device, with each member's own weights."""
         return replace(self, member_weights=member_weights / member_weights.mean(1, keepdims=True))
 

@@ -22,7 +22,7 @@ class ColumnStatistics(NamedTuple):
     mean: np.ndarray
     variance: np.ndarray
 
-    def merged(self, other: "ColumnStatistics") -> "ColumnStatistics":
+    def merged(self, other: ColumnStatistics) -> ColumnStatistics:
         """Those of both sets of rows, by the pairwise update of Chan, Golub and LeVeque."""
         if not (self.weight and other.weight):
             return self if self.weight else other
@@ -87,7 +87,7 @@ class Sample(NamedTuple):
     x: np.ndarray
     y: np.ndarray
 
-    def merged(self, other: "Sample") -> "Sample":
+    def merged(self, other: Sample) -> Sample:
         if not (len(self.x) and len(other.x)):
             return self if len(self.x) else other
         size = sample_size(self.x)
@@ -95,7 +95,7 @@ class Sample(NamedTuple):
             return self
         return Sample(*map(np.concatenate, zip(self, other, strict=True))).lowest(size)
 
-    def lowest(self, count: int) -> "Sample":
+    def lowest(self, count: int) -> Sample:
         """A copy of the rows with the lowest priorities, in rising order of those."""
         rows = np.argpartition(self.priority, min(count, len(self.x)) - 1)[:count]
         rows = rows[np.argsort(self.priority[rows])]

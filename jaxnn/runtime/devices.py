@@ -25,7 +25,6 @@ OPTIONS: dict[str, dict[str, object]] = {
     "cpu": {
         "xla_cpu_prefer_vector_width": 512,
         "xla_backend_optimization_level": 1,  # the default, 3, takes longer and is no quicker
-        "xla_cpu_copy_insertion_use_region_analysis": True,  # or each step copies the weights
     },
     "gpu": {"xla_gpu_command_buffer_scheduling_mode": "CONCURRENT"},
 }
@@ -48,7 +47,7 @@ class Hardware:
             options["xla_gpu_autotune_level"] = 0
         return tuple(options.items())
 
-    def tuned(self, operations: int, steps: int) -> "Hardware":
+    def tuned(self, operations: int, steps: int) -> Hardware:
         """For `steps` steps of so many operations. Compiling for longer must pay for itself."""
         if self.platform != "gpu":
             return self

@@ -7,7 +7,7 @@ a process that fails can report it at the next one, and none is left waiting ins
 import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -15,8 +15,6 @@ from jax.experimental import multihost_utils
 
 from jaxnn.runtime.compiling import capacity, padded
 from jaxnn.runtime.signals import EXIT_STATUS, exit_if_terminated
-
-T = TypeVar("T")
 
 
 class _Failure(NamedTuple):
@@ -32,7 +30,7 @@ class ProcessGroup:
         self.size, self.index, self.leads = size, index, index == 0
         self.stopped = False  # whether all know of a failure
 
-    def share(self, value: T) -> list[T]:
+    def share[T](self, value: T) -> list[T]:
         """Return every process's value, or raise the error that one reports instead."""
         exit_if_terminated()
         if self.size == 1:
@@ -50,7 +48,7 @@ class ProcessGroup:
     def meet(self) -> None:
         self.share(None)
 
-    def from_leader(self, value: T) -> T:
+    def from_leader[T](self, value: T) -> T:
         """Return the first process's value. Unlike `share`, this suits large ones."""
         if self.size == 1:
             return value

@@ -7,13 +7,11 @@ import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from jaxtyping import PyTree
 from threadpoolctl import ThreadpoolController
-
-T = TypeVar("T")
 
 _blas_lock, _blas_limit, _blas_users = threading.Lock(), ExitStack(), 0
 
@@ -60,7 +58,7 @@ def with_settings(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
     return call
 
 
-def prefetch(items: Iterator[T]) -> Generator[T, None, None]:
+def prefetch[T](items: Iterator[T]) -> Generator[T]:
     """Read the first item now, and each next while the caller works on this one, on a thread."""
     ready: queue.SimpleQueue[T | BaseException | None] = queue.SimpleQueue()
     wanted: queue.SimpleQueue[bool] = queue.SimpleQueue()
@@ -75,7 +73,7 @@ def prefetch(items: Iterator[T]) -> Generator[T, None, None]:
         except BaseException as error:
             ready.put(error)
 
-    def take() -> Generator[T, None, None]:
+    def take() -> Generator[T]:
         try:
             while (item := ready.get()) is not None:
                 if isinstance(item, BaseException):

@@ -66,7 +66,7 @@ class WeightSystem:
                     1.0, part.T, beta=1.0, c=self.lower, lower=True, overwrite_c=True
                 )
 
-    def inverse(self, diagonal: np.ndarray) -> "WeightInverse":
+    def inverse(self, diagonal: np.ndarray) -> WeightInverse:
         return WeightInverse(_cholesky(self.lower.copy("F"), diagonal), diagonal)
 
 
@@ -97,7 +97,7 @@ class RowSystem:
         joined = [map(np.concatenate, zip(*own, strict=True)) for own in zip(*blocks, strict=True)]
         self.factors = _flat([Factors(*pair) for pair in joined])
 
-    def inverse(self, diagonal: np.ndarray) -> "RowInverse":
+    def inverse(self, diagonal: np.ndarray) -> RowInverse:
         return RowInverse(self.factors, diagonal)
 
 

@@ -1,6 +1,6 @@
 """Least squares on functions of the network and its derivatives, which autodiff differentiates."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -31,11 +31,11 @@ Variables = tuple[Params, Array]  # the network's, and the unknown constants
 class Term(NamedTuple):
     """`function(u, unknowns, *row)` gives a vector of residuals for each row of `arrays`."""
 
-    function: Partial
+    function: Callable[..., Array]  # a `Partial`, so that a term is a pytree
     arrays: tuple[np.ndarray, ...]
     weight: np.ndarray  # (rows, residuals): of each squared residual in the loss
 
-    def blocks(self, most: int) -> Iterator[tuple["Term", int]]:
+    def blocks(self, most: int) -> Iterator[tuple[Term, int]]:
         """Parts of one size, each with the number of its rows that are not padding."""
         rows = len(self.weight)
         size = -(-rows // -(-rows // most))
@@ -163,12 +163,18 @@ class WithDerivatives(Residuals):
         return np.append(values, np.outer(values, factor.astype(float) ** -2))[self._fitted]
 
 
-def _errors(fitted: Array, u: Partial, _: Array, x: Array, targets: Array) -> Array:
+def _errors(
+    fitted: Array, u: Callable[[Array], Array], _: Array, x: Array, targets: Array
+) -> Array:
     return (jnp.append(u(x), jax.jacrev(u)(x)) - targets)[fitted]
 
 
 def _at_row(
-    net: MLP, inputs: InputScaling, function: Partial, variables: Variables, row: Sequence[NumArray]
+    net: MLP,
+    inputs: InputScaling,
+    function: Callable[..., Array],
+    variables: Variables,
+    row: Sequence[NumArray],
 ) -> Array:
     def u(point: Array) -> Array:
         scaled = jnp.asarray(inputs.apply(as_matrix(x := jnp.asarray(point, float))))

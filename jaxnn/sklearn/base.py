@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from operator import attrgetter
-from typing import Any, Generic, Self
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -17,11 +17,13 @@ from jaxnn.parameters import Params
 from jaxnn.runtime import members
 from jaxnn.storage.files import PathLike
 from jaxnn.tabular import learning, saving
+from jaxnn.tabular.classification import Classes
 from jaxnn.tabular.encoding import Encoded
 from jaxnn.tabular.learning import Given
-from jaxnn.tabular.model import Model, Targets
+from jaxnn.tabular.model import Model
 from jaxnn.tabular.options import as_options
 from jaxnn.tabular.preprocessing import Summary, summarise
+from jaxnn.tabular.regression import Values
 
 
 def fitted(path: str) -> Any:
@@ -29,7 +31,7 @@ def fitted(path: str) -> Any:
     return property(attrgetter(f"_model.{path}"))
 
 
-class BaseMLP(BaseEstimator, Generic[Targets]):
+class BaseMLP[Targets: (Classes, Values)](BaseEstimator):
     _model: Model[Targets]
 
     net_ = fitted("ensemble.net")

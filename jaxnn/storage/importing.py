@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -20,7 +20,6 @@ from jaxnn.runtime.devices import using_float64
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-T = TypeVar("T")
 
 _LOSS_AFTER = {"softmax": "cross_entropy", "sigmoid": "binary_cross_entropy", "exp": "poisson"}
 _FROM_SKLEARN = {"identity": "linear", "logistic": "sigmoid"}  # the other names are the same
@@ -107,7 +106,7 @@ def _cast(params: Params, dtype: DTypeLike) -> Params:
     return jax.tree.map(lambda leaf: np.array(leaf, dtype), params)
 
 
-def _in_float64(module: "nn.Module") -> "nn.Module":
+def _in_float64(module: nn.Module) -> nn.Module:
     """A copy in inference mode, since even reading a weight can change a module."""
     import torch
 
@@ -122,7 +121,7 @@ def _trial_rows(inputs: int) -> np.ndarray:
     return np.random.default_rng(0).normal(size=(32, inputs)) * np.logspace(-3, 5, 32)[:, None]
 
 
-def _run(module: "nn.Module", x: np.ndarray) -> np.ndarray:
+def _run(module: nn.Module, x: np.ndarray) -> np.ndarray:
     import torch
 
     try:
@@ -168,7 +167,7 @@ class _Block:
         return Layer(w, None, norm._replace(running=running))
 
 
-def _blocks(sequential: "nn.Module") -> list[_Block]:
+def _blocks(sequential: nn.Module) -> list[_Block]:
     blocks: list[_Block] = []
     previous = len(_ORDER)  # so that only a Linear can come first
     for module in _modules(sequential):
@@ -205,7 +204,7 @@ def _blocks(sequential: "nn.Module") -> list[_Block]:
     return blocks
 
 
-def _modules(module: "nn.Module") -> Iterator["nn.Module"]:
+def _modules(module: nn.Module) -> Iterator[nn.Module]:
     if _is(module, "Sequential"):
         for child in module:
             yield from _modules(child)
@@ -213,7 +212,7 @@ def _modules(module: "nn.Module") -> Iterator["nn.Module"]:
         yield module
 
 
-def _is(module: "nn.Module", name: str) -> bool:
+def _is(module: nn.Module, name: str) -> bool:
     """A subclass counts, unless it computes something else."""
     from torch import nn
 
@@ -221,7 +220,7 @@ def _is(module: "nn.Module", name: str) -> bool:
     return isinstance(module, kind) and type(module).forward is kind.forward
 
 
-def _role(module: "nn.Module") -> str:
+def _role(module: nn.Module) -> str:
     if _is(module, "Linear"):
         return "linear"
     if _is(module, "BatchNorm1d") and module.track_running_stats:
@@ -246,7 +245,7 @@ _ACTIVATIONS: list[tuple[str, Mapping[str, object], str]] = [
 ]
 
 
-def _activation(module: "nn.Module") -> str:
+def _activation(module: nn.Module) -> str:
     for name, settings, twin in _ACTIVATIONS:
         if _is(module, name) and all(getattr(module, k) == v for k, v in settings.items()):
             return twin
@@ -258,10 +257,10 @@ def _activation(module: "nn.Module") -> str:
     )
 
 
-def _numbers(**tensors: "Tensor | None") -> dict[str, np.ndarray]:
+def _numbers(**tensors: Tensor | None) -> dict[str, np.ndarray]:
     """Those that exist, in NumPy."""
     return {name: each.numpy(force=True) for name, each in tensors.items() if each is not None}
 
 
-def _one_if_equal(values: list[T], default: T) -> list[T] | T:
+def _one_if_equal[T](values: list[T], default: T) -> list[T] | T:
     return values if len(set(values)) > 1 else next(iter(values), default)

@@ -81,7 +81,7 @@ def exact(kind: str, cell: Any) -> Reading | None:
     """A cell that needs no format: a real "number" or "date", a plain number, or ISO 8601 text."""
     try:
         return _exact_number(cell) if kind == "number" else _exact_date(cell)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return None
 
 
@@ -143,7 +143,7 @@ def parse(kind: str, text: str, form: str) -> Reading | None:
     if kind == "date":
         try:
             return _exact_date(datetime.datetime.strptime(_respelt(text), form))
-        except (ValueError, re.error):
+        except ValueError, re.error:
             return None
     if form in _CLOCKS:
         if not (text and (clock := _CLOCKS[form].fullmatch(text))):

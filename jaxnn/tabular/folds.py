@@ -58,7 +58,7 @@ def with_duplicates(
 def row_ids(hashes: np.ndarray, y: np.ndarray) -> np.ndarray:
     """A hash of each row and its targets, to know it in later calls. Duplicates get their own."""
     targets = np.ascontiguousarray(y.reshape(len(y), -1), float)
-    ids = np.fromiter(map(xxh3_64_intdigest, targets, hashes.tolist()), np.uint64)
+    ids = np.fromiter(map(xxh3_64_intdigest, targets, hashes.tolist(), strict=True), np.uint64)
     order = np.argsort(ids, kind="stable")
     ids[order] += (np.arange(len(ids)) - np.searchsorted(ids[order], ids[order])).astype(np.uint64)
     return ids
@@ -84,7 +84,7 @@ class Seen(NamedTuple):
         bits = np.where(is_new, NEVER_USED * self.is_complete, np.pad(self.unused, (0, 1))[place])
         return is_new, bits.astype(np.uint8)
 
-    def after(self, ids: np.ndarray, held_out: Sequence[np.ndarray]) -> "Seen":
+    def after(self, ids: np.ndarray, held_out: Sequence[np.ndarray]) -> Seen:
         """The record after training on the rows `ids`, of which fold k held out `held_out[k]`."""
         if len(self.ids) + len(ids) > _MOST_SEEN or not self.is_complete:
             return Seen(is_complete=False)

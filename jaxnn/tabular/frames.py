@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -18,7 +18,7 @@ MAX_COLUMNS = 200_000
 _FEW_ROWS, _FEW_COLUMNS = 8, 200
 _NOT_ARRAYS = nw.String, nw.Object, nw.Struct, nw.List, nw.Array
 
-Matrix: TypeAlias = np.ndarray | sparse.csr_array
+type Matrix = np.ndarray | sparse.csr_array
 
 
 def dense(matrix: Matrix) -> np.ndarray:
@@ -36,7 +36,7 @@ class ColumnData(NamedTuple):
     unit: str = ""  # of an array
     is_declared: bool = False  # a category, by its dtype
 
-    def distinct(self) -> "ColumnData":
+    def distinct(self) -> ColumnData:
         """Factorise a list of cells into its distinct ones and an index. An array is unchanged."""
         if self.index is not None or isinstance(self.cells, np.ndarray):
             return self
@@ -63,7 +63,7 @@ class Table(NamedTuple):
             values = _values(column, as_cells)
             listed = values.cells if isinstance(values.cells, list) else []
             wrong = [cell for cell in listed if not cells.is_supported(cell)]
-        except (TypeError, NotImplementedError):  # a list or a dictionary, say
+        except TypeError, NotImplementedError:  # a list or a dictionary, say
             if not (wrong := [cell for cell in column if not cells.is_supported(cell)]):
                 raise
         if wrong:
@@ -73,7 +73,7 @@ class Table(NamedTuple):
             )
         return values
 
-    def select(self, names: Sequence[Hashable]) -> "Table":
+    def select(self, names: Sequence[Hashable]) -> Table:
         """The columns of these names, in this order. Without names, columns go by position."""
         if self.names is None or self.names == list(names):
             return self

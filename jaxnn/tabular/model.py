@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import optax
@@ -19,8 +19,6 @@ from jaxnn.tabular.options import Options
 from jaxnn.tabular.preprocessing import Preprocessor
 from jaxnn.tabular.regression import ErrorModel, Values
 
-Targets = TypeVar("Targets", Classes, Values)
-
 
 class History(NamedTuple):
     """The estimators' attributes of these names, less the trailing underscore."""
@@ -33,7 +31,7 @@ class History(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Model(Generic[Targets]):
+class Model[Targets: (Classes, Values)]:
     preprocessor: Preprocessor
     targets: Targets
     ensemble: Ensemble
@@ -59,7 +57,7 @@ class Model(Generic[Targets]):
         by_z[..., numbers] = self.last_z(x, numbers)
         return self.targets.jacobian(self.last_z(x), by_z)
 
-    def interval(self: "Model[Values]", x: Encoded, coverage: float) -> np.ndarray:
+    def interval(self: Model[Values], x: Encoded, coverage: float) -> np.ndarray:
         """Prediction intervals for the scaled targets, shaped (rows, targets, 2)."""
         if self.errors is None:
             raise ValueError(

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 from numbers import Integral
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from jaxnn import losses
 from jaxnn.checks.arguments import by_name, flag, is_several, number, positive_integer
@@ -17,8 +17,6 @@ _ACTIVATIONS = {"auto": None, "identity": "linear", "logistic": "sigmoid"}
 _LOSSES = {"squared_error": "mse", "absolute_error": "mae"} | {
     name: name for name in ("huber", "quantile", "poisson")
 }
-
-T = TypeVar("T")
 
 
 class Options(NamedTuple):
@@ -45,7 +43,7 @@ class Options(NamedTuple):
 def as_options(given: Mapping[str, Any]) -> Options:
     """From what an estimator's `get_params` returns."""
 
-    def unless_auto(name: str, check: Callable[[str, object], T]) -> T | None:
+    def unless_auto[T](name: str, check: Callable[[str, object], T]) -> T | None:
         value = given[name]
         return None if isinstance(value, str) and value == "auto" else check(name, value)
 

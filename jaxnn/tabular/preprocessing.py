@@ -23,7 +23,7 @@ class Parsed(NamedTuple):
     matrix: Matrix
     counts: sparse.csr_array | None
 
-    def take(self, rows: np.ndarray) -> "Parsed":
+    def take(self, rows: np.ndarray) -> Parsed:
         return Parsed(self.matrix[rows], None if self.counts is None else self.counts[rows])
 
 

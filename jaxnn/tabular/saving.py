@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Hashable, Sequence
 from dataclasses import astuple
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -28,8 +28,6 @@ from jaxnn.tabular.preprocessing import Preprocessor
 from jaxnn.tabular.regression import ErrorModel, Values
 from jaxnn.tabular.target_encoding import TargetEncoding
 from jaxnn.tabular.text import TextModel
-
-T = TypeVar("T")
 
 # What the file calls the fields of `Classes`, and those of `Values` after its loss.
 _CLASSES, _VALUES = (
@@ -95,7 +93,7 @@ def _restore(net: MLP, description: Json, tensors: dict[str, np.ndarray]) -> Mod
     def arrays(part: str, names: Sequence[str]) -> list[np.ndarray]:
         return [tensors[f"{part}.{name}"] for name in names]
 
-    def optional(part: str, kind: type[T]) -> T | None:
+    def optional[T](part: str, kind: type[T]) -> T | None:
         names = kind._fields  # type: ignore[attr-defined]
         return kind(*arrays(part, names)) if f"{part}.{names[0]}" in tensors else None
 

@@ -5,7 +5,6 @@ import os
 import time
 from contextlib import ExitStack
 from types import EllipsisType
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -22,8 +21,6 @@ from jaxnn.training.driver import Run
 from jaxnn.training.identity import differences, identify
 from jaxnn.training.settings import Settings
 from jaxnn.training.state import TrainState
-
-T = TypeVar("T")
 
 _TRAINING_PER_WRITE = 10  # short epochs share a write, to keep writing near a tenth of the time
 _COUNTERS = "best_epoch", "lowest_epoch", "first_loss", "converged"
@@ -113,7 +110,7 @@ def _stacked(state: TrainState) -> dict[str, PyTree]:
     }
 
 
-def _rename(arrays: dict[str, T], prefix: str) -> None:
+def _rename[T](arrays: dict[str, T], prefix: str) -> None:
     """Format 3 had other names for two parts of Levenberg-Marquardt's state."""
     for old, new in ("emphasis", "output_weights"), ("misfits", "residual_norms"):
         if prefix + old in arrays:
@@ -131,7 +128,7 @@ def _upgrade(saved: Json, tensors: dict[str, np.ndarray], start: TrainState) -> 
 def _restore(start: TrainState, counters: Json, tensors: dict[str, np.ndarray]) -> TrainState:
     """Fill a first state with what was saved."""
 
-    def saved(like: T, axis: EllipsisType | None) -> T:
+    def saved[T](like: T, axis: EllipsisType | None) -> T:
         leaves = [_as_saved(tensors[name][axis], leaf) for name, leaf in named_leaves(like).items()]
         return jax.tree.unflatten(jax.tree.structure(like), leaves)
 

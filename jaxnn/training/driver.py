@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import jax
 import numpy as np
@@ -21,8 +21,6 @@ from jaxnn.training.state import EarlyStopping, TrainState
 from jaxnn.training.validation import Validation
 
 QUIET_SECONDS = 3.0  # shorter runs show no progress bar, unless asked to
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -151,7 +149,7 @@ class Run:
         ]
 
 
-def train(
+def train[T](
     run: Run,
     state: TrainState,
     finish: Callable[[TrainState], T],

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -23,8 +23,6 @@ from jaxnn.parameters import (
 )
 from jaxnn.randomness import checked_key, key_numbers
 from jaxnn.runtime.devices import local, within_reach
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -90,7 +88,7 @@ def checked(settings: Settings, net: MLP, is_validated: bool) -> Settings:
     )
 
 
-def _if_given(check: Callable[..., T], name: str, value: object, **options: bool) -> T | None:
+def _if_given[T](check: Callable[..., T], name: str, value: object, **options: bool) -> T | None:
     return None if value is None else check(name, value, **options)
 
 

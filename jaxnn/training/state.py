@@ -46,7 +46,7 @@ class TrainState(NamedTuple):
     @classmethod
     def start(
         cls, params: Params, opt_state: optax.OptState, recipe: PyTree, scaling: Scaling | None
-    ) -> "TrainState":
+    ) -> TrainState:
         zeros = np.zeros(len(params.layers[0].w), int)
         never, unknown, worst = zeros > 0, zeros + np.nan, zeros + np.inf
         return cls(

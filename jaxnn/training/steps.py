@@ -1,7 +1,6 @@
 """The compiled loop over a chunk's steps, for one member."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +18,6 @@ from jaxnn.randomness import Seed
 from jaxnn.runtime.devices import Hardware
 from jaxnn.training.recipe import Recipe
 
-T = TypeVar("T")
 Carry = tuple[Params, optax.OptState]  # all that a step changes
 
 MOST_STEPS_A_CALL = 2**18  # the room for their losses
@@ -95,7 +93,7 @@ def train_steps(
     return hardware.on_every_device((state, losses.reshape(-1), finite))
 
 
-def _repeat(hardware: Hardware, count: int, body: Callable[[Array, T], T], carry: T) -> T:
+def _repeat[T](hardware: Hardware, count: int, body: Callable[[Array, T], T], carry: T) -> T:
     done = 0
     if hardware.platform == "gpu":
         # On a GPU, XLA copies a loop's condition to the host at every turn, unless the number of

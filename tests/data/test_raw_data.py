@@ -4,7 +4,6 @@ import warnings
 
 import jax.numpy as jnp
 import numpy as np
-import onnxruntime
 import optax
 import pandas as pd
 import pytest
@@ -12,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from sklearn.metrics import r2_score
-from support import blobs, flat
+from support import blobs, flat, onnx_session
 
 import jaxnn
 from jaxnn import MLP
@@ -29,7 +28,7 @@ def test_every_way_to_run_a_model_agrees_with_validation(rng, tmp_path):
     params, measured = result.params, result.history["val_loss"][result.epoch - 1]
     assert measured < 0.01
     jaxnn.save(tmp_path / "model", net, params)
-    session = onnxruntime.InferenceSession(jaxnn.onnx.to_model(net, params).SerializeToString())
+    session = onnx_session(jaxnn.onnx.to_model(net, params).SerializeToString())
     for outputs in (
         jaxnn.predict(*jaxnn.load(tmp_path / "model"), x),
         jaxnn.forward(net, params, x),

@@ -4,11 +4,10 @@ import sys
 import jax.numpy as jnp
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from hypothesis import given, settings
 from numpy.testing import assert_allclose
-from support import networks, random_params
+from support import networks, onnx_session, random_params
 
 import jaxnn
 from jaxnn import MLP, activations
@@ -19,7 +18,7 @@ def check_export(net, path, scale=1.0):
     params = random_params(net, rng)
     jaxnn.onnx.export(path, net, params)
     onnx.checker.check_model(path, full_check=True)
-    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    session = onnx_session(path)
     x = rng.normal(0, scale, (16, net.sizes[0])).astype(np.float32)
     expected = jaxnn.predict(net, params, x)
     for rows in (1, 16):

@@ -2,11 +2,11 @@
 
 import numpy as np
 import onnx
-import onnxruntime
 import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import onnx_session
 
 import jaxnn
 from jaxnn.sklearn import MLPClassifier, MLPRegressor
@@ -42,7 +42,7 @@ FEED = {
 def check(model, x, feed, path):
     jaxnn.onnx.export(path, model)
     onnx.checker.check_model(path, full_check=True)
-    session = onnxruntime.InferenceSession(path)
+    session = onnx_session(path)
     assert {each.name for each in session.get_inputs()} == set(feed)
     wanted, (found,) = getattr(model, "predict_proba", model.predict)(x), session.run(None, feed)
     assert found.shape == wanted.shape

@@ -205,12 +205,13 @@ def check_against_one_process(first, second):
         zip(*(np.split(array[rows], split.starts[1:-1]) for array in (X, Y)), strict=True)
         for rows, split in zip(ROWS, splits((150, 53), 25), strict=True)
     ]
-    expected = one_process(list(map(joined, *parts)))
+    expected = one_process(list(map(joined, *parts, strict=True)))
     assert_close(first["plain"], expected)
     assert_close(first["streamed"], expected)
     longer, shorter = own_batches(0), own_batches(1)
     assert_close(
-        first["loader"], one_process([*map(joined, longer, shorter), *longer[len(shorter) :]])
+        first["loader"],
+        one_process([*map(joined, longer, shorter, strict=False), *longer[len(shorter) :]]),
     )
     recipe = RUN | {"optimizer": None, "batch_size": 999, "sample_weight": X[:, 0] ** 2}
     assert_close(first["recipe"], jaxnn.fit(NET, X, Y, validation=HELD_OUT, **recipe))

@@ -1,9 +1,9 @@
 """`MLPRegressor(solver="lm")`, and the estimators' slopes."""
 
 import numpy as np
-import onnxruntime
 import pandas as pd
 import pytest
+from support import onnx_session
 from surrogates import borehole, problem, wave
 
 from jaxnn import onnx
@@ -26,7 +26,7 @@ def test_defaults_fit_raw_columns_precisely(tmp_path):
     assert loaded.solver == "lm"
     np.testing.assert_array_equal(loaded.predict(task.x_test), model.predict(task.x_test))
     onnx.export(tmp_path / "model.onnx", model)
-    (outputs,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"x": task.x_test})
+    (outputs,) = onnx_session(tmp_path / "model.onnx").run(None, {"x": task.x_test})
     assert task.error(outputs) < 3e-3
 
 
