@@ -20,6 +20,7 @@ _FLAGS = [
     "--xla_cpu_parallel_codegen_split_count=1",
     "--xla_backend_optimization_level=0",
     "--xla_llvm_disable_expensive_passes=true",
+    "--xla_cpu_max_isa=AVX",  # at level 0 only some kernels use FMA, and grad(max) becomes 0/0
 ]
 os.environ.setdefault("XLA_FLAGS", " ".join(_FLAGS) if jax.__version_info__ < (0, 13) else "")
 # For the tests that run themselves in a child process.

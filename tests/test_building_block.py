@@ -36,7 +36,9 @@ def test_pullback_matches_vjp(net, leading, key, logits, dtype):
     x, upstream = (rng.normal(size=(*leading, net.sizes[i])).astype(dtype) for i in (0, -1))
     ours, true = both_ways(net, random_params(net, rng, dtype), x, upstream, key, logits)
     assert ours[1].shape == x.shape
-    assert max(map(error, ours, true, strict=True)) < TOLERANCE[dtype]
+    assert error(ours[0], true[0]) < TOLERANCE[dtype]
+    # Normalisation can cancel x's gradient, which leaves the rounding error of terms near 1.
+    assert error(ours[1], true[1], floor=0.1) < TOLERANCE[dtype]
 
 
 @pytest.mark.parametrize("norm", ["layer", "batch"])
@@ -45,7 +47,8 @@ def test_pullback_through_every_part_in_both_modes(norm, key, rng, x64):
     net = replace(CLASSIFIER, norm=norm)
     x, upstream = rng.normal(size=(7, 3)), rng.normal(size=(7, 2))
     ours, true = both_ways(net, random_params(net, rng, np.float64), x, upstream, key, False)
-    assert max(map(error, ours, true, strict=True)) < 1e-12
+    assert error(ours[0], true[0]) < 1e-12
+    assert error(ours[1], true[1]) < 1e-12
 
 
 def test_pullback_of_one_row_and_of_a_wrong_shape(rng):
