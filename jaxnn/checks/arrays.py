@@ -69,7 +69,7 @@ def column_names(data: Any) -> Names:
     if type(data) is np.ndarray:  # asking narwhals takes a tenth of one row's prediction
         return None
     if nw.dependencies.is_pandas_like_dataframe(data):
-        return list(data.columns)
+        return data.columns.tolist()
     return None if (frame := as_frame(data)) is None else frame.columns
 
 

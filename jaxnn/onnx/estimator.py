@@ -40,7 +40,7 @@ def _mean_z(graph: Graph, ensemble: Ensemble, x: str) -> str:
     net, stacked, selected = jax.device_get(ensemble)
     check_size(len(selected := np.unique(selected)) * net.weight_count)
     each = [add_network(graph, net, members.take(stacked, i), x, logits=True) for i in selected]
-    shares = zip(each, ensemble.shares[selected], strict=True)
+    shares = zip(each, np.asarray(ensemble.shares)[selected], strict=True)
     return graph.op("Sum", *(graph.op("Mul", *pair) for pair in shares))
 
 

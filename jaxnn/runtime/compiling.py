@@ -61,9 +61,11 @@ def bounded_jit(
     return call
 
 
-def jit_for_each_network(function: Function) -> Function:
+def jit_for_each_network(
+    function: Function, compiler_options: dict[str, object] | None = None
+) -> Function:
     """For predictions: they come in few shapes, and one row cannot wait for a full signature."""
-    return bounded_jit(function, lambda net, *_: net)
+    return bounded_jit(function, lambda net, *_: net, compiler_options)
 
 
 def capacity(rows: int) -> int:

@@ -87,7 +87,7 @@ class Classes(NamedTuple):
         if self.is_multilabel:
             return special.log_expit(z)
         if self.outputs == 1:
-            return special.log_expit(np.hstack([-z, z]))
+            return special.log_expit(np.concatenate([-z, z], 1))
         z -= z.max(1, keepdims=True)
         z -= np.log(np.exp(z).sum(1, keepdims=True))
         return z

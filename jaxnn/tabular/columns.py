@@ -128,9 +128,9 @@ def read(table: Table, columns: Sequence[Column]) -> Matrix:
         matrix = table.data
     else:
         parts = [_read(table, j, column) for j, column in enumerate(columns)]
-        dates = [part for part, column in zip(parts, columns, strict=True) if column.kind == "date"]
-        with np.errstate(invalid="ignore"):
-            parts += [np.mod(date, cycle) for date in dates for cycle in CYCLES]
+        for date in [parts[j] for j, column in enumerate(columns) if column.kind == "date"]:
+            with np.errstate(invalid="ignore"):
+                parts += [np.mod(date, cycle) for cycle in CYCLES]
         matrix = np.array(parts, float).T
     if matrix.dtype.kind == "f" and (not sparse.issparse(matrix) or np.isinf(matrix.data).any()):
         for block in blocks(*matrix.shape):

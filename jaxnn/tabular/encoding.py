@@ -68,7 +68,7 @@ class Encoder(NamedTuple):
         # With a row for each column until the end, every operation runs along whole rows.
         numbers, codes = scaled.T[: len(self.low)], scaled.T[len(self.low) :]
         is_missing = xp.isnan(numbers)
-        t = xp.clip(xp.where(is_missing, 0, numbers), self.low[:, None], self.high[:, None])
+        t = _clip(xp.where(is_missing, 0, numbers), self.low[:, None], self.high[:, None], xp)
         clipped = soft_clip(t, SOFT_LIMIT, xp)
         rank = xp.where(is_missing[self.embedded], 0.5, self._rank(t[self.embedded], xp))
         # BLAS rounds one row differently from many, which a product in float64 hides.
@@ -89,12 +89,13 @@ class Encoder(NamedTuple):
     def _rank(self, t: NumArray, xp: ModuleType) -> NumArray:
         """The quantile transform: linear interpolation as a sum of ramps, which needs no search."""
         start, stop = self.knots[:-1, :, None], self.knots[1:, :, None]
-        ramps = xp.minimum(xp.maximum(t[None], start), stop) - start
+        ramps = _clip(t[None], start, stop, xp) - start
         return self.ranks[0, :, None] + (ramps * self.slopes(xp)[..., None]).sum(0)
 
     def slopes(self, xp: ModuleType = np) -> np.ndarray:
         """The quantile transform's slope between each two knots."""
-        return xp.diff(self.ranks, axis=0) / xp.maximum(xp.diff(self.knots, axis=0), 1e-30)
+        rise, run = self.ranks[1:] - self.ranks[:-1], self.knots[1:] - self.knots[:-1]
+        return rise / xp.maximum(run, 1e-30)
 
     @property
     def widths(self) -> tuple[int, ...]:
@@ -150,6 +151,10 @@ def joined(parts: list[Batch]) -> Batch:
     matrix = sparse.vstack(matrices) if sparse.issparse(matrices[0]) else np.vstack(matrices)
     weight = np.concatenate([part.weight_or_ones for part in parts])
     return Batch(Encoded(parts[0].x.encoder, matrix), np.concatenate([p.y for p in parts]), weight)
+
+
+def _clip(t: NumArray, low: NumArray, high: NumArray, xp: ModuleType) -> NumArray:
+    return xp.minimum(xp.maximum(t, low), high)  # on one row, np.clip takes twice as long
 
 
 def soft_clip(t: NumArray, limit: float, xp: ModuleType = np) -> Any:

@@ -1,7 +1,7 @@
 """Running an ensemble: the mean of its members' last `z`, and that mean's derivatives."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import NamedTuple, Self
 
 import jax
@@ -20,7 +20,7 @@ from jaxnn.runtime.devices import Devices, Hardware
 from jaxnn.runtime.prediction import in_parts, inference_rows
 from jaxnn.tabular.encoding import Encoded, Encoder
 
-_FEW_ROWS, _SOME_ROWS = 4, 512  # the fixed batch sizes for prediction
+_FEW_ROWS, _SOME_ROWS = 2, 512  # the fixed batch sizes for prediction
 _MANY_ROWS = 10_000  # from this many, compiling the encoder for the device pays off
 _FLOAT32 = np.dtype(np.float32)
 
@@ -37,10 +37,9 @@ class Ensemble(NamedTuple):
         return len(self.stacked.layers[0].w)
 
     @property
-    def shares(self) -> np.ndarray:
+    def shares(self) -> Array:
         """Each member's weight in the mean."""
-        counts = np.bincount(self.selected, minlength=self.size)
-        return (counts / len(self.selected)).astype(np.float32)
+        return _shares(tuple(self.selected.tolist()), self.size)
 
     def rescaled(self, factor: ArrayLike, offset: ArrayLike = 0) -> Self:
         """With every `z` multiplied by `factor`, plus `offset`."""
@@ -53,9 +52,12 @@ class Ensemble(NamedTuple):
         if rows >= _MANY_ROWS:
             forward = partial(_encoding_too(Devices(None).hardware), *model)
             return _from_scaled(forward, x, inference_rows(self.net, rows))
+        if rows > 32:
+            forward, size = partial(_mean_z, *model), inference_rows(self.net, _SOME_ROWS)
+            return in_parts(forward, lambda i, j: x[i:j], rows, size, _FLOAT32)
         # Small batches share one compiled shape, so a row rounds the same way in any of them.
-        size = _FEW_ROWS if rows <= 64 else inference_rows(self.net, _SOME_ROWS)
-        return in_parts(partial(_mean_z, *model), lambda i, j: x[i:j], rows, size, _FLOAT32)
+        forward, inputs = partial(_mean_z_of_few, *model), x[:]
+        return in_parts(forward, lambda i, j: inputs[i:j], rows, _FEW_ROWS, _FLOAT32)
 
     def jacobian(self, x: Encoded, columns: np.ndarray) -> np.ndarray:
         """The derivatives of `mean_z` by the matrix's `columns`: (rows, outputs, columns)."""
@@ -65,6 +67,12 @@ class Ensemble(NamedTuple):
         by_scaled = _from_scaled(partial(_jacobian, self.net, self.stacked, self.shares), x, size)
         own = np.searchsorted(encoder.numeric, columns)
         return by_scaled.reshape(len(x), outputs, -1)[..., own] / encoder.spread[own]
+
+
+@lru_cache  # copying them to the device would take a tenth of one row's prediction
+def _shares(selected: tuple[int, ...], members: int) -> Array:
+    counts = np.bincount(selected, minlength=members)
+    return jax.device_put((counts / len(selected)).astype(np.float32))
 
 
 def with_outputs(params: Params, factor: ArrayLike, offset: ArrayLike) -> Params:
@@ -99,13 +107,15 @@ def _weighted_sum(function: Callable[[Params], Array], stacked: Params, shares: 
 
 @jit_for_each_network
 def _mean_z(net: MLP, stacked: Params, shares: Array, x: Array) -> Array:
-    def last_z(params: Params, x: Array) -> Array:
-        return run_layers(net, params, x)[-1].z
+    return _weighted_sum(lambda params: run_layers(net, params, x)[-1].z, stacked, shares)
 
-    if len(x) == _FEW_ROWS:  # for so few rows, vmap beats the overhead of a loop
-        copies = jnp.broadcast_to(x, (len(shares), *x.shape))  # or XLA transposes all the weights
-        return (shares[:, None, None] * jax.vmap(last_z)(stacked, copies)).sum(0)
-    return _weighted_sum(partial(last_z, x=x), stacked, shares)
+
+# For so few rows, XLA's own matrix product beats YNNPACK's, and vmap beats a loop.
+@partial(jit_for_each_network, compiler_options={"xla_cpu_experimental_ynn_fusion_type": ""})
+def _mean_z_of_few(net: MLP, stacked: Params, shares: Array, x: Array) -> Array:
+    copies = jnp.broadcast_to(x, (len(shares), *x.shape))  # or XLA transposes all the weights
+    z = jax.vmap(lambda params, x: run_layers(net, params, x)[-1].z)(stacked, copies)
+    return (shares[:, None, None] * z).sum(0)
 
 
 @cache

@@ -244,7 +244,7 @@ def serving(options):
             who: partial(timeit.timeit, partial(model.predict_proba, given), number=500)
             for who, (model, given) in cases.items()
         }
-        _, times = interleave(calls, 5)
+        _, times = interleave(calls, 15)
         shown = ", ".join(f"{who} {np.median(t) * 2000:.0f}" for who, t in times.items())
         ratio = median_ratio(times["jaxnn"], times["CatBoost"])
         print(f"{name}, microseconds for one row: {shown}; ratio {ratio:.2f}", flush=True)
