@@ -46,7 +46,7 @@ def first_screen() -> str:
             "<i>Learn backpropagation</i> by hand: it matches jax.grad this far, in float64",
         ),
         "figures/#soap": (
-            f"{sooner:.0f}× sooner",
+            f"{sooner:.1f}× sooner",
             "<i>Train emulators</i> to Adam's error, on the 3 CPU tasks that we tuned on",
         ),
         "figures/#the-estimators-on-real-tables": (
