@@ -64,7 +64,7 @@ def test_a_warm_start_on_a_few_new_rows_keeps_the_trend(model):
     assert abs(later.predict(X[830:]) - TRUTH[830:]).mean() < 1
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", range(3))
 def test_a_steep_trend_goes_on_smoothly_over_new_year(seed):
     x = X.assign(day=pd.date_range("2019-07", periods=1000))
     y = T / 10 + np.random.default_rng(seed).normal(size=1000)
@@ -104,7 +104,7 @@ def test_the_precise_forecaster_has_a_member_a_target_and_adam_can_go_on_from_it
 def test_two_dates_that_nearly_agree_give_no_wild_forecast_when_one_is_missing(rng):
     delay = rng.integers(1, 3, 1000)
     x = pd.DataFrame({"ordered": X["day"], "sent": X["day"] + pd.to_timedelta(delay, "D")})
-    model = MLPRegressor(**SMALL, max_iter=5).fit(x[:800], rng.normal(size=800))
+    model = MLPRegressor(**SMALL).fit(x[:800], rng.normal(size=800))
     with pytest.warns(UserWarning, match="missing"):
         forecast = model.predict(x[800:].assign(sent=pd.NaT))
     assert abs(forecast).max() < 2
