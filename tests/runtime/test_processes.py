@@ -1,5 +1,6 @@
 """Two real processes on the loopback interface, each with two simulated devices."""
 
+import itertools
 import os
 import pickle
 import re
@@ -7,6 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import jax
@@ -14,6 +16,7 @@ import numpy as np
 import optax
 from hypothesis import given
 from hypothesis import strategies as st
+from jax.experimental import multihost_utils
 from support import assert_close, assert_same, blobs, error
 
 import jaxnn
@@ -107,6 +110,11 @@ def work(process, address, job):
 
         attempt()
         os.kill(os.getpid(), signal.SIGTERM)  # between runs, JAX's own handler notes it
+        # That takes up to a second, and an exit at that moment can deadlock JAX's shutdown.
+        for step in itertools.count():
+            if multihost_utils.reached_preemption_sync_point(step):
+                break
+            time.sleep(0.02)
         jaxnn.fit(NET, **run, checkpoint=path, callback=terminate)
 
     epochs, loader = [], {"y": None, "batch_size": None}
