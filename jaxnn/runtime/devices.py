@@ -28,6 +28,8 @@ OPTIONS: dict[str, dict[str, object]] = {
     },
     "gpu": {"xla_gpu_command_buffer_scheduling_mode": "CONCURRENT"},
 }
+# For a row or two, XLA's own matrix product beats YNNPACK's, which a CPU uses by default.
+FEW_ROWS_OPTIONS: dict[str, object] = {"xla_cpu_experimental_ynn_fusion_type": ""}
 
 
 @jax.tree_util.register_static

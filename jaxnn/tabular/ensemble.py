@@ -16,7 +16,7 @@ from jaxnn.jacobians import input_jacobian
 from jaxnn.network import MLP
 from jaxnn.parameters import Params
 from jaxnn.runtime.compiling import bounded_jit, capacity, jit_for_each_network
-from jaxnn.runtime.devices import Devices, Hardware
+from jaxnn.runtime.devices import FEW_ROWS_OPTIONS, Devices, Hardware
 from jaxnn.runtime.prediction import in_parts, inference_rows
 from jaxnn.tabular.encoding import Encoded, Encoder
 
@@ -110,9 +110,9 @@ def _mean_z(net: MLP, stacked: Params, shares: Array, x: Array) -> Array:
     return _weighted_sum(lambda params: run_layers(net, params, x)[-1].z, stacked, shares)
 
 
-# For so few rows, XLA's own matrix product beats YNNPACK's, and vmap beats a loop.
-@partial(jit_for_each_network, compiler_options={"xla_cpu_experimental_ynn_fusion_type": ""})
+@partial(jit_for_each_network, compiler_options=FEW_ROWS_OPTIONS)
 def _mean_z_of_few(net: MLP, stacked: Params, shares: Array, x: Array) -> Array:
+    """`_mean_z` by vmap, which for so few rows beats the overhead of a loop."""
     copies = jnp.broadcast_to(x, (len(shares), *x.shape))  # or XLA transposes all the weights
     z = jax.vmap(lambda params, x: run_layers(net, params, x)[-1].z)(stacked, copies)
     return (shares[:, None, None] * z).sum(0)
