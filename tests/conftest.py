@@ -13,7 +13,7 @@ from jaxnn.data import batching, sources
 from jaxnn.runtime import devices, members
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the workers share one GPU
-# The tests compile thousands of small programs, and these flags more than halve the time for that.
+# The tests compile thousands of small programs, and these flags save two fifths of that time.
 # XLA aborts on a flag that it does not know, so they are only for the release that was tried.
 # Set XLA_FLAGS="" to compile as users do.
 _FLAGS = [
